@@ -1,0 +1,33 @@
+"""Counterfactual explanations for recommenders."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `cfrec --help` does not import torch.
+_HOMES = {
+    "CfrecError": "errors",
+    "Explainer": "explain.explainer",
+    "Explanation": "explain.results",
+    "Explanations": "explain.results",
+    "Interactions": "data.interactions",
+    "MF": "models.mf",
+    "NCF": "models.ncf",
+    "generate": "data.generator",
+    "load": "models.file",
+    "read_explanations": "explain.files",
+    "read_interactions": "data.reader",
+    "verify": "evaluate.verify",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

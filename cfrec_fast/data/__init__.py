@@ -1,0 +1,1 @@
+"""Interactions: reading them, holding them and generating them."""

@@ -1,0 +1,1 @@
+"""Recommenders. Each states its user problems to the explainers."""
