@@ -1,0 +1,28 @@
+"""The stated limits. Past one, the package refuses at once instead of running out of time or memory."""
+
+from cfrec_fast.errors import InputError
+
+LIMITS = {
+    "users": 2**31 - 1,
+    "items": 2**31 - 1,
+    "history": 1_000_000,  # interactions of one user
+    "dim": 1024,
+    "hidden width": 2048,
+    "layers": 8,
+    "k": 1000,
+    "top_n": 1000,
+    "n": 1000,
+    "ID length": 512,  # characters
+    "line length": 2_000_000,  # bytes
+}
+
+
+def check(name: str, value: int, *, least: int = 1) -> int:
+    """Return `value` as an int if it is a whole number from `least` to the limit called `name`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise InputError(f"{name} must be at least {least}, not {value}.")
+    if value > LIMITS[name]:
+        raise InputError(f"{name} is {value:,}, and the limit is {LIMITS[name]:,}.")
+    return int(value)
