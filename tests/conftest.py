@@ -1,0 +1,46 @@
+"""Fixtures for the whole suite: devices, SIMD levels and the public data beside the repository."""
+
+import pytest
+
+
+def devices():
+    from cfrec_fast.ops import info
+
+    return ["cpu", "cuda"] if info()["cuda_built"] and info()["cuda_available"] else ["cpu"]
+
+
+def backends():
+    from cfrec_fast.ops import native
+
+    return [level for level in native.simd_levels() if level != "threads"] + devices()[1:]
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", devices(), scope="session")
+    if "backend" in metafunc.fixturenames:
+        tiny = metafunc.definition.get_closest_marker("tiny")
+        metafunc.parametrize("backend", backends() + (["threads"] if tiny else []), indirect=True)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "tiny: also run on the slow team of host threads with real barriers")
+
+
+@pytest.fixture
+def backend(request):
+    """The `device=` to pass, once for the GPU and once for each SIMD level of the CPU."""
+    from cfrec_fast.ops import native
+
+    if request.param == "cuda":
+        yield "cuda"
+    else:
+        with native.use_simd(request.param):
+            yield "cpu"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    import oracle_reference
+
+    return oracle_reference.shared()
