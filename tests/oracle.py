@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-KINK_BAND = 1e-5
+KINK_BAND = 5e-6
 """ReLU's slope in Jacobians is 1/2 where |z| <= KINK_BAND. Training uses the ordinary slope.
 
-It is the smallest power of ten at which float32 and float64 give the same ACCENT sets for all users of a
-converged NCF. At 3e-5 the sets begin to differ from those of the original implementation.
+From 5e-6 on, float32 and float64 give the same ACCENT sets for all 452 users of `ncf-converged` (420 with no
+band). From 1e-5 on, influence on `ncf-published` moves away from the original implementation's.
 """
 PAIR_DAMPING = 1e-6
 
