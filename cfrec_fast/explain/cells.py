@@ -1,0 +1,61 @@
+"""IDs and lists as CSV cells that a spreadsheet leaves alone, and back.
+
+A spreadsheet runs a cell that looks like a formula, and rewrites one that looks like a number or a date.
+Such an ID gets an apostrophe in front, which reading takes off again.
+"""
+
+import json
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_ALTERED = r"(?is:|[\s=+\-@].*|.*\s|\.?\d[\d.,:/%e+\-\s]*|true|false)"
+_LONG_NUMBER = r"-?[1-9]\d{15,}"  # A spreadsheet keeps 15 digits.
+_WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,14})(?:\.0+)?|'?" + _LONG_NUMBER
+_LIST_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,;|\[\](){}]+)""")
+_NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(")
+
+
+def id_cells(ids: pa.Array) -> pa.Array:
+    text = ids.cast(pa.string())
+    risky = _LONG_NUMBER if pa.types.is_integer(ids.type) else f"'*{_ALTERED}"
+    return pc.if_else(_match(text, risky), pc.binary_join_element_wise("'", text, ""), text)
+
+
+def ids_from_cells(cells: pa.Array) -> pa.Array:
+    """Integers if every cell is one, else text."""
+    trimmed = pc.utf8_trim(cells, " \t\r\n")
+    trimmed = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    if pc.all(_match(trimmed, _WHOLE_NUMBER), min_count=0).as_py():
+        try:
+            return pc.replace_substring_regex(trimmed, r"^'|\.0+$", "").cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass  # Too long for 64 bits, so text.
+    return pc.if_else(_match(cells, f"'+{_ALTERED}"), pc.utf8_slice_codeunits(cells, 1), trimmed)
+
+
+def list_cell(entries: list[Any] | None) -> str | None:
+    return None if entries is None else json.dumps(entries, ensure_ascii=False)
+
+
+def list_from_cell(cell: str | None) -> list[Any] | None:
+    """A list as JSON, Python or NumPy print it, or with spaces, commas, semicolons or bars between."""
+    if cell is None or not cell.strip():
+        return None
+    try:
+        if isinstance(entries := json.loads(cell), list):
+            return entries
+    except (ValueError, RecursionError):
+        pass
+    return [
+        int(float(bare) if "." in bare else bare)
+        if re.fullmatch(_WHOLE_NUMBER, bare) and bare[0] != "'"
+        else single or double or bare
+        for single, double, bare in _LIST_ENTRY.findall(_NUMPY_SCALAR.sub("(", cell))
+    ]
+
+
+def _match(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")

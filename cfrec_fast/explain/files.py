@@ -1,0 +1,185 @@
+"""Explanations to and from Parquet, CSV and JSON Lines, and from other people's tables."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cfrec_fast.atomic import replacing
+from cfrec_fast.errors import InputError
+from cfrec_fast.explain.cells import id_cells, list_cell
+from cfrec_fast.explain.columns import ITEM_COLUMNS, LISTS, REQUIRED
+from cfrec_fast.explain.parsing import parse
+from cfrec_fast.explain.results import Explanations
+
+if TYPE_CHECKING:
+    from cfrec_fast.data.interactions import Interactions
+
+FORMAT_VERSION = 1
+_METADATA_KEY = b"cfrec_fast"
+_SHARD = re.compile(r"part-(\d+)-of-(\d+)\.parquet")
+_ROWS_AT_ONCE = 8192
+
+
+def shard_name(index: int, count: int) -> str:
+    """The count is in the name, so that a reader can tell an unfinished data set."""
+    return f"part-{index + 1:06d}-of-{count:06d}.parquet"
+
+
+def writer_for(path: str | os.PathLike[str]) -> Callable[[Explanations, Path], None]:
+    writers = {
+        ".parquet": _write_parquet,
+        ".csv": _write_csv,
+        ".jsonl": _write_lines,
+        ".ndjson": _write_lines,
+    }
+    if writer := writers.get(Path(path).suffix.lower()):
+        return writer
+    raise InputError(f"Cannot tell which format {path} should have: end it in .parquet, .csv or .jsonl.")
+
+
+def write_explanations(explanations: Explanations, path: str | os.PathLike[str]) -> None:
+    writer = writer_for(path)
+    with replacing(path) as temporary:
+        writer(explanations, Path(temporary))
+
+
+def _write_parquet(explanations: Explanations, path: Path) -> None:
+    candidates = explanations.candidates
+    about = {
+        "format": FORMAT_VERSION,
+        "settings": explanations.settings,
+        "candidates": None if candidates is None else candidates.tolist(),
+    }
+    table = explanations.table.replace_schema_metadata({_METADATA_KEY: json.dumps(about)})
+    pq.write_table(table, path, compression="zstd", write_page_checksum=True)
+
+
+def _write_lines(explanations: Explanations, path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json_lines(explanations))
+
+
+def json_lines(explanations: Explanations) -> Iterator[str]:
+    for batch in _with_short_margins(explanations.table).to_batches(_ROWS_AT_ONCE):
+        yield from (json.dumps(row) + "\n" for row in batch.to_pylist())
+
+
+def _write_csv(explanations: Explanations, path: Path) -> None:
+    def cells(name: str, values: pa.Array) -> Any:
+        if name in LISTS:
+            return map(list_cell, values.to_pylist())
+        return (id_cells(values) if name in ("user", *ITEM_COLUMNS) else values).to_pylist()
+
+    table = _with_short_margins(explanations.table)
+    sentences = [] if explanations.data is None else [map(str, explanations)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(table.column_names + ["sentence"] * len(sentences))
+        for batch in table.to_batches(_ROWS_AT_ONCE):
+            columns = [cells(name, batch[name]) for name in table.column_names]
+            writer.writerows(zip(*columns, *sentences, strict=False))
+
+
+def _with_short_margins(table: pa.Table) -> pa.Table:
+    """Margins that print with float32's digits: 0.1 and not 0.10000000149011612."""
+    margins = table["margin"].cast(pa.string()).cast(pa.float64())
+    return table.set_column(table.column_names.index("margin"), "margin", margins)
+
+
+def read_explanations(source: Any, *, data: Interactions | None = None) -> Explanations:
+    """Read explanations, ours or anyone's, with at least `user`, `item`, `removed` and `replacement`.
+
+    `source` is a Parquet, CSV or JSON Lines file, a directory of Parquet files, a pandas, Polars or Arrow
+    table, or a list of dicts. `data` gives titles and ratings to the sentences.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = _read_path(Path(source).expanduser())
+    if isinstance(source, Explanations):
+        data = source.data if data is None else data
+        return Explanations(source.table, data=data, settings=source.settings, candidates=source.candidates)
+    return Explanations(parse(_columns(source)), data=data)
+
+
+def _columns(source: Any) -> Mapping[Any, Any]:
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        # Column by column, since pandas holds what Arrow cannot: sets, tuples, lists beside NaN.
+        return {name: source[name].tolist() for name in source.columns}
+    if hasattr(source, "__arrow_c_stream__"):
+        table = pa.table(source)
+        return dict(zip(table.column_names, table.columns, strict=True))
+    if isinstance(source, Sequence):
+        rows = [vars(row) if hasattr(row, "__dataclass_fields__") else row for row in source]
+        if all(isinstance(row, Mapping) for row in rows):
+            names = dict.fromkeys(name for row in rows for name in row) or REQUIRED
+            return {name: [row.get(name) for row in rows] for name in names}
+    raise InputError(
+        f"Cannot read explanations from this {type(source).__name__}: give a path, a pandas, Polars or Arrow "
+        "table, or a list of dicts."
+    )
+
+
+def _read_path(path: Path) -> Explanations:
+    if path.is_dir():
+        return Explanations.concat(map(_read_path, _shards(path)))
+    try:
+        if path.suffix.lower() == ".parquet":
+            return _read_parquet(path)
+        if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+            return Explanations(parse(_columns(_read_lines(path))))
+        return Explanations(parse(_read_cells(path), cells=True))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise InputError(f"Cannot read explanations from {path}: {cause}") from error
+
+
+def _shards(directory: Path) -> list[Path]:
+    paths = sorted(path for path in directory.glob("*.parquet") if path.name[0] not in "._")
+    if not paths:
+        raise InputError(f"The directory {directory} holds no Parquet file of explanations.")
+    counts = [int(match[2]) for path in paths if (match := _SHARD.fullmatch(path.name))]
+    if counts and len(counts) < max(counts):
+        raise InputError(
+            f"{directory} is unfinished: it holds {len(counts)} of {max(counts)} shards. "
+            "Run the same explain command again to finish it."
+        )
+    return paths
+
+
+def _read_parquet(path: Path) -> Explanations:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        table = file.read()
+    about = json.loads((table.schema.metadata or {}).get(_METADATA_KEY, "{}"))
+    if about.get("format", 0) > FORMAT_VERSION:
+        raise InputError(f"it has format {about['format']}, from a later cfrec_fast; upgrade to read it.")
+    return Explanations(
+        parse(_columns(table)), settings=about.get("settings"), candidates=about.get("candidates")
+    )
+
+
+def _read_lines(path: Path) -> list[Any]:
+    # Not through Arrow or DuckDB, which turn IDs past 64 bits into floats.
+    text = path.read_text(encoding="utf-8-sig")
+    if text.lstrip().startswith("["):
+        return json.loads(text)
+    rows = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            raise InputError(f"line {number} is not JSON.") from error
+    return rows
+
+
+def _read_cells(path: Path) -> Mapping[str, Any]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = list(csv.reader(file)) or [[]]
+    return {name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(header)}

@@ -1,0 +1,196 @@
+"""What an explainer returns: a sequence of explanations, backed by columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cfrec_fast.data.notes import counted
+from cfrec_fast.errors import InputError
+from cfrec_fast.explain.columns import STATUSES, canonical
+from cfrec_fast.explain.sentences import Narrator, printable
+
+if TYPE_CHECKING:
+    from cfrec_fast.data.interactions import Interactions
+
+Id = int | str
+SHOWN = 10
+"""How many explanations a printed or displayed sequence spells out."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Without the interactions in `removed`, `user` would get `replacement` and not `item`.
+
+    With `top_n`, the claim is that `item` leaves the top N and `replacement` enters it. `target` is the
+    item of a why-not question. `history` is set for a user who was folded in. `str()` gives a sentence.
+    """
+
+    user: Id
+    item: Id | None
+    removed: list[Id]
+    replacement: Id | None
+    margin: float | None
+    status: str
+    top_n: int | None = None
+    target: Id | None = None
+    certified: bool | None = None
+    history: list[Id] | None = None
+    history_values: list[float] | None = None
+    restricted: bool | None = None
+    narrator: Narrator = field(default=Narrator(None), compare=False)
+
+    def __str__(self) -> str:
+        return self.narrator.sentence(self)
+
+    def __repr__(self) -> str:
+        always = ("user", "item", "removed", "replacement", "margin", "status")
+        asked = (name for name in ("top_n", "target", "certified") if getattr(self, name) is not None)
+        return f"Explanation({', '.join(f'{name}={getattr(self, name)!r}' for name in (*always, *asked))})"
+
+    def _repr_html_(self) -> str:
+        return _html_table([self], caption="")
+
+
+class Explanations(Sequence[Explanation]):
+    """Explanations in columns: no Python object exists for a user until that one is indexed.
+
+    `data` gives titles and values to the sentences, `settings` says how the explanations were made, and
+    `candidates` holds the item IDs that could be recommended, if they were restricted.
+    """
+
+    def __init__(
+        self,
+        table: pa.Table,
+        *,
+        data: Interactions | None = None,
+        settings: Mapping[str, Any] | None = None,
+        candidates: Any = None,
+    ) -> None:
+        self.table = canonical(table)
+        self.data = data
+        self.settings = dict(settings or {})
+        self.candidates = None if candidates is None else np.asarray(candidates)
+
+    @cached_property
+    def narrator(self) -> Narrator:
+        return Narrator(self.data)
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    @overload
+    def __getitem__(self, index: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Explanations: ...
+    def __getitem__(self, index: Any) -> Explanation | Explanations:
+        """One explanation by position; or several by a slice, a list of positions or a mask."""
+        if isinstance(index, int | np.integer):
+            position = int(index)
+            if not -len(self) <= position < len(self):
+                raise IndexError(f"position {position} is outside these {len(self)} explanations")
+            (row,) = self.table.slice(position % len(self), 1).to_pylist()
+            return Explanation(**row, narrator=self.narrator)
+        table = self.table.take(np.arange(len(self))[index])
+        return Explanations(table, data=self.data, settings=self.settings, candidates=self.candidates)
+
+    def __iter__(self) -> Iterator[Explanation]:
+        for batch in self.table.to_batches(max_chunksize=1024):
+            for row in batch.to_pylist():
+                yield Explanation(**row, narrator=self.narrator)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Explanations) and self.table.equals(other.table)
+
+    def __add__(self, other: Explanations) -> Explanations:
+        return Explanations.concat([self, other])
+
+    @staticmethod
+    def concat(parts: Iterable[Explanations]) -> Explanations:
+        """Join explanations end to end, keeping the settings on which they agree."""
+        parts = list(parts)
+        if not parts:
+            raise InputError("There are no explanations to join.")
+        lists = [part.candidates for part in parts if part.candidates is not None]
+        if any(not np.array_equal(lists[0], other) for other in lists[1:]):
+            raise InputError("These explanations were made with different candidates; keep them apart.")
+        tables = [part.table for part in parts if len(part)] or [parts[0].table]
+        try:
+            table = pa.concat_tables(tables, promote_options="default")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise InputError("These explanations mix numbers and text as IDs; keep them apart.") from error
+        settings = {
+            name: value
+            for name, value in parts[0].settings.items()
+            if all(part.settings.get(name) == value for part in parts)
+        }
+        data = next((part.data for part in parts if part.data is not None), None)
+        return Explanations(table, data=data, settings=settings, candidates=lists[0] if lists else None)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The size of each set; 0 without one."""
+        return pc.list_value_length(self.table["removed"]).to_numpy()
+
+    def status_counts(self) -> dict[str, int]:
+        counts = {row["values"]: row["counts"] for row in pc.value_counts(self.table["status"]).to_pylist()}
+        return {status: counts[status] for status in STATUSES if status in counts}
+
+    def summary(self) -> str:
+        """One line: how many explanations there are of each status, and how large their sets are."""
+        sizes = self.sizes[self.sizes > 0]
+        return summarize(self.status_counts(), int(sizes.sum()), len(sizes))
+
+    def to_arrow(self) -> pa.Table:
+        return self.table
+
+    def to_pandas(self) -> Any:
+        import pandas as pd
+
+        # Nullable integers: the default turns a column with a gap into floats, which alters long IDs.
+        return self.table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.parquet`, `.csv` or `.jsonl` file atomically. Only Parquet keeps the settings."""
+        from cfrec_fast.explain.files import write_explanations
+
+        write_explanations(self, path)
+
+    def __repr__(self) -> str:
+        lines = [f"User {printable(why.user)}: {why}" for why in self[:SHOWN]]
+        return "\n".join([self.summary(), *lines, *([self._rest()] if len(self) > SHOWN else [])])
+
+    def _repr_html_(self) -> str:
+        return _html_table(self[:SHOWN], caption=f"{self.summary()} {self._rest()}")
+
+    def _rest(self) -> str:
+        return f"The first {SHOWN} are shown." if len(self) > SHOWN else ""
+
+
+def summarize(status_counts: Mapping[str, int], removed: int, sets: int) -> str:
+    total = sum(status_counts.values())
+    statuses = ", ".join(f"{count:,} {status}" for status, count in status_counts.items())
+    line = counted(total, "explanation") + (f": {statuses}." if statuses else ".")
+    return line + (f" Mean set size {removed / sets:.1f}." if sets else "")
+
+
+def _html_table(explanations: Iterable[Explanation], caption: str) -> str:
+    def row(tag: str, *texts: object) -> str:
+        cells = (f'<{tag} style="text-align:left">{escape(printable(text))}</{tag}>' for text in texts)
+        return f"<tr>{''.join(cells)}</tr>"
+
+    rows = "".join(row("td", why.user, why.status, why) for why in explanations)
+    # The classes keep MathJax from setting the text between two dollar signs as a formula.
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore">'
+        f'<caption style="text-align:left">{escape(caption)}</caption>'
+        f"<thead>{row('th', 'user', 'status', 'explanation')}</thead><tbody>{rows}</tbody></table>"
+    )
