@@ -26,7 +26,7 @@ def sort_and_merge(
         is_latest = timestamps == np.repeat(np.maximum.reduceat(timestamps, starts), sizes)
         latest = np.maximum.reduceat(np.where(is_latest, np.arange(len(users)), 0), starts)
         timestamps = timestamps[latest]
-    repeated = counted(np.count_nonzero(sizes > 1), "repeated pair")
+    repeated = counted(int(np.sum(sizes > 1)), "repeated pair")
     if kind == "counts":
         note(f"{repeated}; the counts are added up.")
         values = np.add.reduceat(values, starts, dtype=np.float64).astype(np.float32)

@@ -8,7 +8,12 @@ import pyarrow as pa
 
 from cfrec_fast.data import ids
 
-_ROW_TYPES = {"offsets": np.int64, "items": np.int32, "values": np.float32, "timestamps": np.int64}
+_ROW_TYPES: dict[str, type] = {
+    "offsets": np.int64,
+    "items": np.int32,
+    "values": np.float32,
+    "timestamps": np.int64,
+}
 _LABELS = ("user_ids", "item_ids", "titles")
 
 
