@@ -63,6 +63,10 @@ def score(weights, p, q, relu=relu_with_band):
     return (features @ weights["out.weight"].T + weights["out.bias"])[:, 0]
 
 
+def penalty_of(model):
+    return model.regularization if "mean" in model.weights else len(model.data) * model.embedding_decay / 2
+
+
 class Oracle:
     """A trained model and its ratings. `penalty` is λ in the user problem Σ r² + λ‖p‖²."""
 
@@ -74,9 +78,7 @@ class Oracle:
 
     @classmethod
     def of(cls, model):
-        is_mf = "mean" in model.weights
-        penalty = model.regularization if is_mf else len(model.data) * model.embedding_decay / 2
-        return cls(model.weights, Ratings.of(model.data), penalty)
+        return cls(model.weights, Ratings.of(model.data), penalty_of(model))
 
     def history(self, user):
         return self.ratings.where(self.ratings.users == user)

@@ -1,0 +1,131 @@
+"""ACCENT for all users: masked top-K, `pair` influence and the iterative greedy search."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from baselines.batching import Bucket, Ragged, budget, flushed_subnormals, gather, solve_shifted
+from baselines.heads import BLOCK, head_of
+from oracle import PAIR_DAMPING
+
+
+class Answers(NamedTuple):
+    """Item rows for each user row, on the CPU; -1 where there is none."""
+
+    item: Tensor
+    removed: Tensor  # [users, max_size]
+    replacement: Tensor
+
+    def tolist(self) -> list[tuple[int, list[int], int | None]]:
+        """(item, sorted removed items, replacement) for each user."""
+        return [
+            (item, sorted(row for row in removed if row >= 0), replacement if replacement >= 0 else None)
+            for item, removed, replacement in zip(*(column.tolist() for column in self), strict=True)
+        ]
+
+
+def top_k(head, histories: Ragged, k: int) -> tuple[Tensor, Tensor]:
+    """Scores (up to a constant for each user) and items, [users, k]."""
+    device, offsets, owners = head.p.device, histories.offsets.tolist(), histories.owners()
+    step = max(budget(device) // len(head.q), 1)
+    within = torch.arange(BLOCK, device=device)
+    parts = []
+    for start in range(0, len(head.p), step):
+        stop = min(start + step, len(head.p))
+        scores = head.catalogue(slice(start, stop))
+        seen = slice(offsets[start], offsets[stop])
+        places = (owners[seen] - start).long().mul_(scores.shape[1]).add_(histories.partners[seen])
+        scores.view(-1).index_fill_(0, places, -torch.inf)
+        # The top k lie in the k blocks with the highest maxima, and amax is much quicker than topk.
+        maxima = scores.view(len(scores), BLOCK, -1).amax(1)
+        blocks = maxima.topk(min(k, maxima.shape[1]), sorted=False).indices
+        items = (blocks[:, :, None] + within * maxima.shape[1]).flatten(1)
+        best, places = scores.gather(1, items).topk(k)
+        parts.append((best, items.gather(1, places)))
+    return torch.cat([best for best, _ in parts]), torch.cat([items for _, items in parts])
+
+
+def _item_terms(head, histories: Ragged, top: Tensor, damping: float) -> tuple[Tensor, Tensor]:
+    """The shift s = m·damping/2 and q_cᵀ(GᵀG + sI)⁻¹g_c of each user and candidate."""
+    device, width = top.device, head.q.shape[1]
+    needed, slots = top.unique(return_inverse=True)
+    raters = histories.transposed(len(head.q), needed)
+    grams = torch.zeros(len(needed), width, width, device=device)
+    for items, users, _, real in raters.buckets(width, width**2):
+        rows = head.item_jacobian(users, items[:, None]).mul_(real[..., None])
+        grams[torch.searchsorted(needed, items)] = rows.mT @ rows
+    counts = histories.offsets.diff()[:, None] + raters.offsets.diff()[top]
+    shifts = counts * (damping / 2)
+
+    # One eigendecomposition serves all of an item's users, but CUDA batches it only up to 32 × 32.
+    if len(needed) * (10 if device.type == "cpu" or width <= 32 else 2000) < top.numel():
+        spectra, bases = torch.linalg.eigh(grams)
+        turned = (head.q[needed, None] @ bases)[:, 0]
+
+        def solve(slots: Tensor, shifts: Tensor) -> Tensor:
+            scaled = gather(turned, slots) / (gather(spectra, slots).clamp_min_(0) + shifts[:, None])
+            return (bases.index_select(0, slots) @ scaled[..., None])[..., 0]
+    else:
+
+        def solve(slots: Tensor, shifts: Tensor) -> Tensor:
+            return solve_shifted(grams.index_select(0, slots), shifts, head.q[needed[slots]])
+
+    # Users with equally long histories share an item's system.
+    systems, shared = (counts * len(needed) + slots).unique(return_inverse=True)
+    chunks = systems.split(max(budget(device) // width**2, 1))
+    steps = torch.cat([solve(c % len(needed), c // len(needed) * (damping / 2)) for c in chunks])
+    gradients = head.item_jacobian(torch.arange(len(top), device=device)[:, None], top)
+    return shifts, (gather(steps, shared) * gradients).sum(-1)
+
+
+def _influence(head, bucket: Bucket, top: Tensor, shifts: Tensor, item_terms: Tensor, decay: float) -> Tensor:
+    """[batch, k, length]: −r_j J_jᵀx − (pᵀx + item term)·decay/2, where x = (JᵀJ + sI)⁻¹J_c."""
+    scores, rows = head.user_jacobian(bucket.owners, bucket.partners)
+    rows *= bucket.real[..., None]
+    _, candidates = head.user_jacobian(bucket.owners, top)
+    p = head.p[bucket.owners, :, None]
+    if rows.shape[1] < rows.shape[2]:  # the dual system is the smaller one
+        moves = solve_shifted((rows @ rows.mT)[:, None], shifts, candidates @ rows.mT)
+        along_p = (candidates @ p - moves @ (rows @ p)) / shifts[..., None]
+    else:
+        steps = solve_shifted((rows.mT @ rows)[:, None], shifts, candidates)
+        moves, along_p = steps @ rows.mT, steps @ p
+    constant = (along_p + item_terms[..., None]) * (-decay / 2)
+    return torch.addcmul(constant, moves, (bucket.values - scores)[:, None])
+
+
+def _search(scores: Tensor, influence: Tensor, bucket: Bucket, max_size: int) -> tuple[Tensor, Tensor]:
+    """The removed items [batch, at most max_size] and the replacement's rank, 0 without a set."""
+    gains = (influence[:, :1] - influence[:, 1:]).mul_(bucket.real[:, None])
+    gains, order = gains.topk(min(max_size, gains.shape[2]))
+    gaps = (scores[:, :1] - scores[:, 1:])[..., None] - gains.clamp_min_(0).cumsum(2)
+    sizes = (gaps >= 0).sum(2) + 1
+    smallest = sizes.amin(1, keepdim=True)
+    left = gaps.gather(2, (sizes.clamp_max(gaps.shape[2]) - 1)[..., None])[..., 0]
+    rival = left.masked_fill_(sizes > smallest, torch.inf).argmin(1)
+    smallest *= (smallest <= max_size) & (smallest < bucket.real.sum(1, keepdim=True))
+    removed = bucket.partners.gather(1, order.take_along_dim(rival[:, None, None], 1)[:, 0])
+    beyond = torch.arange(removed.shape[1], device=removed.device) >= smallest
+    return removed.masked_fill_(beyond, -1), (rival + 1) * (smallest[:, 0] > 0)
+
+
+@torch.no_grad()
+@flushed_subnormals()
+def accent(weights, data, penalty, device="cpu", *, k=5, max_size=50, compiled=False) -> Answers:
+    """`penalty` is λ of the user problem. Every user needs k candidates."""
+    device = torch.device(device)
+    head, histories = head_of(weights, device, compiled), Ragged.by_user(data, device)
+    decay = 2 * penalty / len(data)
+    scores, top = top_k(head, histories, k)
+    shifts, item_terms = _item_terms(head, histories, top, decay + PAIR_DAMPING)
+    removed = torch.full((len(top), max_size), -1, dtype=torch.int32, device=device)
+    ranks = torch.zeros(len(top), dtype=torch.int64, device=device)
+    width = head.p.shape[1]
+    for bucket in histories.buckets(width, k * width**2):
+        users = bucket.owners
+        influence = _influence(head, bucket, top[users], shifts[users], item_terms[users], decay)
+        sets, ranks[users] = _search(scores[users], influence, bucket, max_size)
+        removed[users, : sets.shape[1]] = sets
+    replacement = top.gather(1, ranks[:, None])[:, 0].masked_fill_(ranks == 0, -1)
+    return Answers(top[:, 0].cpu(), removed.cpu(), replacement.cpu())

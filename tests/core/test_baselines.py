@@ -1,0 +1,47 @@
+"""The benchmarks' PyTorch peers do the same work as the package: they agree with the oracle."""
+
+import pytest
+
+from baselines.accent import accent
+from baselines.training import cosine, train_mf, train_ncf
+from oracle import Oracle, Ratings, adam_steps, als_sweep, iterative_greedy
+from oracle_cases import PENALTY, Shape, random_data, random_weights, relative_error
+
+MANY = tuple(range(60))
+
+
+@pytest.mark.parametrize(
+    ("shape", "max_size"),
+    [
+        (Shape(7, lengths=MANY), 50),
+        (Shape(7, lengths=MANY), 2),
+        (Shape(40, items=700), 50),
+        (Shape(1, lengths=MANY, items=700), 50),  # few items are ever on top, so they are decomposed
+        (Shape(3, (5,), lengths=MANY), 50),
+        (Shape(9, (33, 7, 18), lengths=MANY), 50),
+    ],
+    ids=str,
+)
+def test_accent(shape, max_size):
+    data, weights = random_data(shape), random_weights(shape)
+    oracle = Oracle(weights, Ratings.of(data), PENALTY)
+    expected = [oracle.explain(user, iterative_greedy, max_size=max_size) for user in range(data.n_users)]
+    assert accent(weights, data, PENALTY, max_size=max_size).tolist() == expected
+    assert any(removed for _, removed, _ in expected)
+
+
+@pytest.mark.parametrize("items", [100, 500], ids=["first layer on the tables", "first layer on the rows"])
+def test_adam(items):
+    shape = Shape(5, (7, 3), items=items)
+    data, weights, rates = random_data(shape), random_weights(shape), cosine(1e-2, 10)
+    actual = train_ncf(weights, data, rates, 1e-2, 1e-3)
+    for name, expected in adam_steps(weights, Ratings.of(data), rates, 1e-2, 1e-3).items():
+        assert relative_error(actual[name] - weights[name], expected - weights[name]) < 1e-3, name
+
+
+def test_als():
+    shape = Shape(6)
+    data, weights = random_data(shape), random_weights(shape)
+    actual = train_mf(weights, data, PENALTY, sweeps=1)
+    for name, expected in als_sweep(weights, Ratings.of(data), PENALTY).items():
+        assert relative_error(actual[name], expected) < 1e-4, name
