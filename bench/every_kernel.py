@@ -1,0 +1,54 @@
+"""Reaches every kernel on small inputs, for compute-sanitizer: `python every_kernel.py [DEVICE]`."""
+
+import sys
+
+import numpy as np
+
+import cfrec_fast as cf
+from oracle_cases import Shape, random_model
+
+SHAPES = [
+    Shape(7, lengths=(0, 1, 9, 40)),
+    Shape(64, lengths=(5, 70)),
+    Shape(150, lengths=(6,)),  # solved by CG
+    Shape(5, lengths=(3_000,), items=3_100),  # too long for shared memory
+    Shape(5, (9, 4, 3), lengths=(0, 1, 9)),
+    Shape(32, (32, 16), lengths=(12,)),
+]
+
+
+def explain(model, device):
+    user = model.data.n_users - 1
+    for scope, search in (("pair", "iterative"), ("user", "greedy")):
+        explainer = cf.Explainer(model, "accent", influence=scope, search=search, device=device)
+        explainer.influence(user, [explainer.explain()[user].item])
+    explainer = cf.Explainer(model, k=3, max_size=3, device=device)
+    explainer.explain()
+    return explainer
+
+
+def ask(explainer, data):
+    user = data.n_users - 1
+    top, _ = explainer.what_if(user, [], n=3)
+    explainer.what_if(user, data.history(user)[:2])
+    explainer.explain([user], item=top[0], top_n=2, removable=lambda rating: rating >= 3)
+    explainer.explain([user], target=top[2], candidates=np.union1d(top, np.arange(20)))
+    explainer.explain(histories={1_000: {1: 5.0, 2: 1.0, 3: 4.0}})
+
+
+def main(device):
+    for shape in SHAPES:
+        model = random_model(shape)
+        explainer = explain(model, device)
+        if shape.lengths[0] == 0:
+            ask(explainer, model.data)
+            cf.verify(model, explainer.explain(), steps=2, device=device)
+        print(shape, flush=True)
+    data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
+    cf.MF(dim=5, regularization=1.0).fit(data, device=device)
+    cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
+    print("trainers", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "cuda")

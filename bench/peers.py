@@ -1,0 +1,72 @@
+"""Runs the peers on a model or data set of the package."""
+
+import numpy as np
+import scipy.sparse
+
+from baselines.accent import accent
+from baselines.training import retrain_warm
+from measure import Timed, timed, timed_at_best_threads
+from oracle import Oracle, Ratings, penalty_of
+
+
+def pytorch_accent(model, device: str = "cpu", rounds: int = 3, compiled: bool = False) -> Timed:
+    timer = timed_at_best_threads if device == "cpu" else timed
+    weights, penalty = model.weights, penalty_of(model)
+    return timer(lambda: accent(weights, model.data, penalty, device, compiled=compiled), rounds)
+
+
+def answers_of(why) -> list[tuple]:
+    """Explanations in the form of the baseline's `Answers.tolist`, with IDs."""
+    columns = (why.to_arrow()[name].to_pylist() for name in ("item", "removed", "replacement"))
+    return [(item, sorted(removed), other) for item, removed, other in zip(*columns, strict=True)]
+
+
+def same_sets(first, second) -> float:
+    return float(np.mean([a == b for a, b in zip(answers_of(first), answers_of(second), strict=True)]))
+
+
+def same_as_pytorch(why, data, answers) -> float:
+    """The share of users for whom the baseline names the same item, set and replacement."""
+    ids = data.item_ids.tolist()
+    theirs = [
+        (ids[item], [ids[row] for row in removed], None if other is None else ids[other])
+        for item, removed, other in answers.tolist()
+    ]
+    return float(np.mean([a == b for a, b in zip(answers_of(why), theirs, strict=True)]))
+
+
+def without(data, explanation):
+    """The interactions that are left once an explanation's set is removed."""
+    own = data.users == data.user_rows([explanation.user])[0]
+    return data.select(~(own & np.isin(data.items, data.item_rows(explanation.removed))))
+
+
+def holds_on(weights, data, explanation) -> bool:
+    """Whether retrained `weights` put the replacement first among the items that the user never had."""
+    top, _ = Oracle(weights, Ratings.of(data), 0.0).top(int(data.user_rows([explanation.user])[0]), 1)
+    return data.item_ids[int(top)] == explanation.replacement
+
+
+def pytorch_verdicts(model, why) -> np.ndarray:
+    data = model.data
+    return np.array([holds_on(retrain_warm(model, without(data, one)), data, one) for one in why])
+
+
+def implicit_als(model):
+    """implicit's ALS holding an MF model's factors, and its matrix of users by items."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    data, weights = model.data, model.weights
+    peer = AlternatingLeastSquares(weights["user"].shape[1], regularization=model.regularization)
+    peer.user_factors, peer.item_factors = (weights[side].numpy().copy() for side in ("user", "item"))
+    arrays = data.values.copy(), data.items.copy(), data.offsets.astype(np.int32)
+    return peer, scipy.sparse.csr_matrix(arrays, shape=(data.n_users, data.n_items))
+
+
+def surprise_rmse(algorithm, train, test) -> float:
+    import surprise
+
+    reader = surprise.Reader(rating_scale=(train.values.min(), train.values.max()))
+    algorithm.fit(surprise.Dataset.load_from_df(train.to_arrow().to_pandas(), reader).build_full_trainset())
+    predictions = algorithm.test(test.to_arrow().to_pandas().itertuples(index=False))
+    return surprise.accuracy.rmse(predictions, verbose=False)

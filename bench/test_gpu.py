@@ -1,0 +1,91 @@
+"""The GPU against the CPU, against batched PyTorch on the same GPU, and against the clock.
+
+CFREC_BENCH_DEVICE=cpu tries this file where there is no GPU. The quickest benchmarks come first.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from cfrec_fast.ops import info
+
+import cfrec_fast as cf
+from measure import Row, at_least, share_explained, speedup, within
+from oracle_cases import relative_error
+from peers import pytorch_accent, same_as_pytorch, same_sets
+from workloads import some_users, trained
+
+DEVICE = os.environ.get("CFREC_BENCH_DEVICE", "cuda")
+LARGE, SMALL = "like ML-25M", "like ML-100K"
+SETTINGS = {"MF": {"dim": 64}, "NCF": {"dim": 32, "hidden": (32, 16)}}
+
+pytestmark = pytest.mark.skipif(
+    DEVICE == "cuda" and not (info()["cuda_built"] and info()["cuda_available"]),
+    reason="needs the CUDA build and a GPU",
+)
+
+
+def on_both(model, method, users):
+    return [cf.Explainer(model, method, device=device).explain(users) for device in (DEVICE, "cpu")]
+
+
+def test_verify(ours, report):
+    model = trained("NCF", SMALL, DEVICE)
+    why, from_cpu = on_both(model, "refit", some_users(model.data, 452))
+    seconds, result = ours(lambda: cf.verify(model, why, device=DEVICE), rounds=1)
+    report(within(f"verify, {len(why)} NCF explanations, {SMALL}", seconds, 10, result.explained))
+    cpu_esp = cf.verify(model, from_cpu, device=DEVICE).esp
+    check, met = (
+        f"refit, NCF, {SMALL}: ESP of the GPU's sets and the CPU's",
+        abs(result.esp - cpu_esp) <= 0.02,
+    )
+    report(Row(check, f"{result.esp:.1%}", "within 2 points", met, f"{cpu_esp:.1%}", "", result.explained))
+
+
+@pytest.fixture(scope="module", params=SETTINGS)
+def large(request):
+    """The label and the trained model of one kind. All of one kind's benchmarks run before the next's."""
+    kind = request.param
+    return f"{kind} dim {SETTINGS[kind]['dim']}, {LARGE}", trained(kind, LARGE, DEVICE, **SETTINGS[kind])
+
+
+def test_refit(large, ours, report):
+    label, model = large
+    seconds, why = ours(lambda: cf.Explainer(model, device=DEVICE).explain(), 4 if is_mf(model) else 2)
+    report(within(f"refit, {label}: all users", seconds, 0.5 if is_mf(model) else 10, share_explained(why)))
+    report(at_least(f"refit, {label}: users with a set", share_explained(why), 0.95))
+
+
+def test_same_as_cpu(large, report):
+    label, model = large
+    users = some_users(model.data, 2_000)
+    for method in ["accent", "refit"] if is_mf(model) else ["accent"]:
+        report(
+            at_least(f"{method}, {label}: the CPU's sets", same_sets(*on_both(model, method, users)), 0.99)
+        )
+
+    here, cpu = (cf.Explainer(model, "accent", device=device) for device in (DEVICE, "cpu"))
+    asked = zip(users[:20], model.recommend(users[:20], 5).items, strict=True)
+    errors = [
+        relative_error(here.influence(user, items), cpu.influence(user, items)) for user, items in asked
+    ]
+    shown = f"worst {np.max(errors):.1e}, median {np.median(errors):.1e}"
+    report(Row(f"influence, {label}: error against the CPU", shown, "≤ 1e-4", np.max(errors) <= 1e-4))
+
+
+def test_accent(large, ours, report):
+    label, model = large
+    seconds, why = ours(lambda: cf.Explainer(model, "accent", device=DEVICE).explain())
+    peers = {"eager": pytorch_accent(model, DEVICE, rounds=3 if is_mf(model) else 2)}
+    if not is_mf(model):
+        peers["compiled"] = pytorch_accent(model, DEVICE, rounds=2, compiled=True)
+    mode, peer = min(peers.items(), key=lambda entry: entry[1].seconds)
+    check = f"accent, {label}"
+    report(speedup(f"{check}: against PyTorch ({mode})", seconds, peer.seconds, 5, share_explained(why)))
+    report(
+        at_least(f"{check}: the same sets as PyTorch", same_as_pytorch(why, model.data, peer.result), 0.99)
+    )
+
+
+def is_mf(model):
+    return isinstance(model, cf.MF)

@@ -1,0 +1,70 @@
+"""The trainers: speed against PyTorch, and the quality of default models against Surprise."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import cfrec_fast as cf
+from baselines.training import cosine, train_ncf
+from measure import Row, at_most, scaled, speedup, timed_at_best_threads
+from peers import surprise_rmse
+from workloads import dataset, trained
+
+DATA_SETS = ["ml-100k", "ml-1m", "ml-latest-small", "yelp-core40"]
+
+
+def test_ncf_speed(ours, report):
+    data, steps, batch_size = dataset("ml-100k-accent"), scaled(10_000, least=1_000), 1_246
+    settings = {"batch_size": batch_size, "learning_rate": 1e-3}
+    seconds, model = ours(lambda: cf.NCF(steps=steps, **settings).fit(data, device="cpu"))
+    start = cf.NCF(steps=0, **settings).fit(data, device="cpu").weights
+    decays = model.weight_decay, model.embedding_decay
+    peer = timed_at_best_threads(lambda: train_ncf(start, data, cosine(1e-3, steps), *decays, batch_size), 2)
+    report(speedup(f"NCF training, {steps:,} steps of 1,246, against fused Adam", seconds, peer.seconds, 10))
+
+
+@cache
+def split(name):
+    """Nine tenths of the ratings, and a seeded tenth that is held out."""
+    data = dataset(name)
+    held_out = np.random.default_rng(0).random(len(data)) < 0.1
+    return data.select(~held_out), data.select(held_out)
+
+
+@cache
+def peer_rmse(name):
+    surprise = pytest.importorskip("surprise")
+    peers = surprise.SVD(random_state=0), surprise.BaselineOnly(verbose=False)
+    return [surprise_rmse(peer, *split(name)) for peer in peers]
+
+
+@pytest.mark.parametrize(("kind", "allowance"), [("MF", 1.01), ("NCF", 1.03)])
+@pytest.mark.parametrize("name", DATA_SETS)
+def test_held_out_error(name, kind, allowance, report):
+    (train, test), (svd, biases) = split(name), peer_rmse(name)
+    model = getattr(cf, kind)().fit(train, device="cpu")
+    predicted = model.predict(test.user_ids[test.users], test.item_ids[test.items])
+    predicted = predicted.clip(train.values.min(), train.values.max())  # as Surprise does
+    rmse = float(np.sqrt(np.mean((predicted - test.values) ** 2)))
+
+    def compare(peer, peer_error, target, met):
+        check = f"default {kind}, {name}: held-out RMSE against {peer}"
+        report(Row(check, f"{rmse:.4f}", target, met, f"{peer_error:.4f}", f"{rmse / peer_error:.3f}"))
+
+    compare("Surprise's SVD", svd, f"≤ {allowance}", rmse <= allowance * svd)
+    if name.startswith("ml-"):
+        compare("biases alone", biases, "< 1", rmse < biases)
+
+
+@pytest.mark.parametrize("kind", ["MF", "NCF"])
+@pytest.mark.parametrize("name", DATA_SETS)
+def test_converged_and_personal(name, kind, report):
+    model = trained(kind, name)
+    why = cf.Explainer(model, "accent", device="cpu").explain()
+    placebo = cf.verify(model, why, group=len(why), device="cpu").placebo
+    report(at_most(f"default {kind}, {name}: warm placebo", placebo, 0.03))
+    if name.startswith("ml-"):
+        _, firsts = np.unique(why.to_arrow()["item"].to_numpy(), return_counts=True)
+        check = f"default {kind}, {name}: users who share the commonest first item"
+        report(at_most(check, firsts.max() / len(why), 0.5))

@@ -1,0 +1,56 @@
+"""The benchmarks' data sets, and models trained on them, which are kept in bench/.cache."""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import cfrec_fast as cf
+from cfrec_fast.data.generator import generate
+from measure import SCALE, scaled
+from oracle_reference import public_data, reference_model
+
+ROOT = Path(__file__).resolve().parents[1]
+CACHE = Path(os.environ.get("CFREC_BENCH_CACHE", ROOT / "bench" / ".cache"))
+TRAINING_SOURCE = ("cfrec_fast/models/*.py", "cfrec_fast/data/generator.py")
+
+GENERATED = {  # users, items, ratings
+    "like ML-25M": (162_000, 62_000, 25_000_000),
+    "a tenth of ML-25M": (16_200, 62_000, 2_500_000),
+    "like ML-100K": (943, 1_682, 100_000),
+}
+
+
+@cache
+def dataset(name: str):
+    if name not in GENERATED:
+        return public_data(name)
+    users, items, ratings = GENERATED[name]
+    fewer = scaled(users, least=50)
+    return generate(fewer, scaled(items, least=1_000), ratings * fewer // users)
+
+
+def model_file(kind: str, name: str, device: str = "cpu", **settings) -> Path:
+    """The file of `cf.MF` or `cf.NCF` on a data set; trained anew when its settings or source change."""
+    key = hashlib.sha256(repr((name, device, sorted(settings.items()), name in GENERATED and SCALE)).encode())
+    for source in sorted(path for pattern in TRAINING_SOURCE for path in ROOT.glob(pattern)):
+        key.update(source.read_bytes())
+    path = CACHE / f"{kind}-{name.replace(' ', '-')}-{key.hexdigest()[:12]}.safetensors"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        getattr(cf, kind)(**settings).fit(dataset(name), device=device).save(path)
+    return path
+
+
+def trained(kind: str, name: str, device: str = "cpu", **settings):
+    """As `model_file`, loaded. The kind `ncf-converged` is the reference model of that name."""
+    if kind == "ncf-converged":
+        return reference_model(kind)
+    return cf.load(model_file(kind, name, device, **settings))
+
+
+def some_users(data, count: int) -> np.ndarray:
+    """A seeded sample of user IDs, or all of them if there are no more."""
+    return np.sort(np.random.default_rng(0).permutation(data.user_ids)[: scaled(count, least=4)])
