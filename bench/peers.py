@@ -7,18 +7,13 @@ from baselines.accent import accent
 from baselines.training import retrain_warm
 from measure import Timed, timed, timed_at_best_threads
 from oracle import Oracle, Ratings, penalty_of
+from oracle_cases import answers_of, without
 
 
 def pytorch_accent(model, device: str = "cpu", rounds: int = 3, compiled: bool = False) -> Timed:
     timer = timed_at_best_threads if device == "cpu" else timed
     weights, penalty = model.weights, penalty_of(model)
     return timer(lambda: accent(weights, model.data, penalty, device, compiled=compiled), rounds)
-
-
-def answers_of(why) -> list[tuple]:
-    """Explanations in the form of the baseline's `Answers.tolist`, with IDs."""
-    columns = (why.to_arrow()[name].to_pylist() for name in ("item", "removed", "replacement"))
-    return [(item, sorted(removed), other) for item, removed, other in zip(*columns, strict=True)]
 
 
 def same_sets(first, second) -> float:
@@ -35,12 +30,6 @@ def same_as_pytorch(why, data, answers) -> float:
     return float(np.mean([a == b for a, b in zip(answers_of(why), theirs, strict=True)]))
 
 
-def without(data, explanation):
-    """The interactions that are left once an explanation's set is removed."""
-    own = data.users == data.user_rows([explanation.user])[0]
-    return data.select(~(own & np.isin(data.items, data.item_rows(explanation.removed))))
-
-
 def holds_on(weights, data, explanation) -> bool:
     """Whether retrained `weights` put the replacement first among the items that the user never had."""
     top, _ = Oracle(weights, Ratings.of(data), 0.0).top(int(data.user_rows([explanation.user])[0]), 1)
@@ -48,8 +37,8 @@ def holds_on(weights, data, explanation) -> bool:
 
 
 def pytorch_verdicts(model, why) -> np.ndarray:
-    data = model.data
-    return np.array([holds_on(retrain_warm(model, without(data, one)), data, one) for one in why])
+    retrained = (retrain_warm(model, without(model.data, one.user, one.removed)) for one in why)
+    return np.array([holds_on(weights, model.data, one) for weights, one in zip(retrained, why, strict=True)])
 
 
 def implicit_als(model):

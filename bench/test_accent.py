@@ -5,9 +5,9 @@ from cfrec_fast.ops import native
 
 import cfrec_fast as cf
 from measure import Row, at_least, share_explained, speedup
-from oracle_cases import SHAPES, influence_error, random_model
+from oracle_cases import SHAPES, answers_of, influence_error
 from oracle_reference import original_answers, reference_model
-from peers import answers_of, pytorch_accent, same_as_pytorch
+from peers import pytorch_accent, same_as_pytorch
 from workloads import trained
 
 
@@ -25,9 +25,7 @@ def test_original_answers(report):
 @pytest.mark.parametrize("level", [level for level in native.simd_levels() if level != "threads"])
 def test_error(level, report):
     with native.use_simd(level):
-        error = max(
-            influence_error(random_model(s), scope, "cpu") for s in SHAPES for scope in ("pair", "user")
-        )
+        error = max(influence_error(s, scope, "cpu") for s in SHAPES for scope in ("pair", "user"))
     report(Row(f"influence, random shapes, {level}: relative error", f"{error:.1e}", "≤ 1e-4", error <= 1e-4))
 
 

@@ -7,7 +7,8 @@ import cfrec_fast as cf
 from baselines.training import WARM_STEPS
 from measure import Row, at_least, scaled, share_explained
 from oracle import Oracle, YieldingProblem
-from peers import holds_on, without
+from oracle_cases import without
+from peers import holds_on
 from workloads import dataset, some_users, trained
 
 MOVIELENS = ["ml-100k", "ml-latest-small"]
@@ -45,7 +46,8 @@ def test_mf_from_other_initial_weights(name, report):
     why = explained(model)
 
     def holds(one):
-        other = cf.MF(regularization=model.regularization, seed=1).fit(without(model.data, one), device="cpu")
+        kept = without(model.data, one.user, one.removed)
+        other = cf.MF(regularization=model.regularization, seed=1).fit(kept, device="cpu")
         return holds_on(other.weights, model.data, one)
 
     esp = np.mean([bool(one.removed) and holds(one) for one in why])

@@ -1,5 +1,6 @@
 """Random data and weights of any shape, and how far the package is from the oracle on them."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 
 import cfrec_fast as cf
 from cfrec_fast.data.interactions import Interactions
-from oracle import Oracle
+from oracle import Oracle, Ratings
 
 
 class Shape(NamedTuple):
@@ -90,11 +91,34 @@ def relative_error(actual, expected):
     return float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
 
 
-def influence_error(model, scope, device):
-    """The largest relative error over the users, on each one's top 5."""
-    oracle, explainer = Oracle.of(model), cf.Explainer(model, "accent", influence=scope, device=device)
-    errors = []
-    for user in range(model.data.n_users):
-        items = oracle.top(user, 5)[0].tolist()
-        errors.append(relative_error(explainer.influence(user, items), oracle.influence(user, items, scope)))
-    return np.max(errors)
+@cache
+def expected_influence(shape, scope):
+    """Each user's top 5, and the oracle's influence on them."""
+    oracle = Oracle(random_weights(shape), Ratings.of(random_data(shape)), PENALTY)
+    tops = [oracle.top(user, 5)[0].tolist() for user in range(len(shape.lengths))]
+    return [(items, oracle.influence(user, items, scope)) for user, items in enumerate(tops)]
+
+
+def influence_error(shape, scope, device):
+    """The largest relative error over the users."""
+    explainer = cf.Explainer(random_model(shape), "accent", influence=scope, device=device)
+    cases = enumerate(expected_influence(shape, scope))
+    return np.max([relative_error(explainer.influence(user, items), want) for user, (items, want) in cases])
+
+
+@cache
+def fitted(kind):
+    """A default `MF` or `NCF` on a little generated data, whose IDs count from 1."""
+    return getattr(cf, kind)(dim=8).fit(cf.generate(120, 90, 4_800), device="cpu")
+
+
+def answers_of(why):
+    """Explanations in the form of `Oracle.explain`."""
+    columns = (why.to_arrow()[name].to_pylist() for name in ("item", "removed", "replacement"))
+    return [(item, sorted(removed), other) for item, removed, other in zip(*columns, strict=True)]
+
+
+def without(data, user, removed):
+    """The interactions that are left once a user's set is removed."""
+    own = data.users == data.user_rows([user])[0]
+    return data.select(~(own & np.isin(data.items, data.item_rows(removed))))
