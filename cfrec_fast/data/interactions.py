@@ -57,8 +57,6 @@ class Interactions:
         `user_ids` and `item_ids` list all IDs, where some have no interaction.
         """
         kind = kind or ("counts" if values is None else "ratings")
-        if kind not in KINDS:
-            raise InputError(f"kind must be 'ratings' or 'counts', not {kind!r}.")
         user_ids, users = _rows(users, user_ids, "user")
         item_ids, items = _rows(items, item_ids, "item")
         size = len(users)
@@ -69,12 +67,32 @@ class Interactions:
             raise InputError(f"Counts cannot be negative, but one is {values.min():g}. Use kind='ratings'.")
         if timestamps is not None:
             timestamps = _numbers(timestamps, np.int64, size, "timestamps")
+        data = cls.from_rows(user_ids, item_ids, users, items, values, timestamps, kind=kind)
+        return data if titles is None else data.with_titles(titles)
 
+    @classmethod
+    def from_rows(
+        cls,
+        user_ids: np.ndarray,
+        item_ids: np.ndarray,
+        users: np.ndarray,
+        items: np.ndarray,
+        values: np.ndarray,
+        timestamps: np.ndarray | None = None,
+        *,
+        kind: str,
+    ) -> Self:
+        """For readers: like `from_arrays` on sorted IDs and valid int32 rows, and keeps the arrays."""
+        if kind not in KINDS:
+            raise InputError(f"kind must be 'ratings' or 'counts', not {kind!r}.")
+        limits.check("users", len(user_ids), least=0)
+        limits.check("items", len(item_ids), least=0)
         users, items, values, timestamps = sort_and_merge(users, items, values, timestamps, kind)
         offsets = users.searchsorted(np.arange(len(user_ids) + 1, dtype=np.int32)).astype(np.int64)
         limits.check("history", np.diff(offsets).max(initial=0), least=0)
-        data = cls(user_ids, item_ids, offsets, items, values, timestamps, kind)
-        return data if titles is None else data.with_titles(titles)
+        # Arrow lends its memory read-only, which torch warns about.
+        values = np.require(values, requirements=["C", "W"])
+        return cls(user_ids, item_ids, offsets, items, values, timestamps, kind)
 
     def with_titles(self, titles: Mapping[Any, str]) -> Self:
         """The same interactions with these titles by item ID. Titles of other items are ignored."""
@@ -170,7 +188,6 @@ def _rows(given: Any, every_id: Any, what: str) -> tuple[np.ndarray, np.ndarray]
     if every_id is not None:
         used, known = known, ids.encode(every_id, what)[0]
         rows = ids.rows_of(known, used, what).astype(np.int32)[rows]
-    limits.check(f"{what}s", len(known), least=0)
     return known, rows
 
 

@@ -1,0 +1,195 @@
+"""`read_interactions`: from files and frames as people have them to `Interactions`."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cfrec_fast.data.cells import blank_ids, read_ids, read_numbers
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.data.notes import counted, note
+from cfrec_fast.data.roles import Choice, Roles, find_roles
+from cfrec_fast.data.sources import open_table
+from cfrec_fast.data.table import Column, Table
+from cfrec_fast.data.times import read_times
+from cfrec_fast.data.titles import add_titles
+from cfrec_fast.errors import InputError
+
+_HIGHEST_RATING = 100
+
+
+def read_interactions(
+    source: Any,
+    *,
+    items: Any = None,
+    user: Choice = None,
+    item: Choice = None,
+    rating: Choice = None,
+    timestamp: Choice = None,
+    kind: str | None = None,
+    decimal: str | None = None,
+    time_format: str | None = None,
+) -> Interactions:
+    """Read ratings, counts or events.
+
+    Args:
+        source: A CSV-like, JSON Lines or Parquet file, a pandas, Polars or Arrow table, a list of rows, or a
+            SciPy sparse matrix of users by items.
+        items: Titles, as a file or table of IDs and titles, or as a dict.
+        user, item, rating, timestamp: Columns, by name or by position from 0, where their names do not tell.
+            `rating=False` counts events, and `timestamp=False` ignores times.
+        kind: "ratings" or "counts", where the name of the column does not tell or misleads.
+        decimal: "." or ",", where a number such as 1,234 could be read both ways.
+        time_format: A strptime format, where a date such as 01/02/2024 could be read both ways.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if isinstance(source, Interactions):
+        data = source
+    elif hasattr(source, "tocoo"):
+        data = _from_sparse(source.tocoo(), kind)
+    else:
+        choices = {"user": user, "item": item, "rating": rating, "timestamp": timestamp}
+        with open_table(source, choices.values()) as table:
+            if not any(table.sample):
+                raise InputError(f"{table.name} holds no interactions.")
+            data = _from_table(table, find_roles(table, choices, kind), decimal, time_format)
+    return data if items is None else add_titles(data, items)
+
+
+def _from_sparse(matrix: Any, kind: str | None) -> Interactions:
+    if matrix.ndim != 2 or matrix.nnz == 0:
+        raise InputError("The matrix holds no interactions. It needs a row per user and a column per item.")
+    kind = kind or _kind_of("The matrix", matrix.data.real.astype(np.float32))
+    if kind == "counts":
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
+    users, items = map(np.arange, matrix.shape)
+    return Interactions.from_arrays(
+        matrix.row, matrix.col, matrix.data, kind=kind, user_ids=users, item_ids=items
+    )
+
+
+def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> Interactions:
+    columns = table.load(_column_types(table, roles, decimal, time_format))
+    users, items = columns[roles.user], columns[roles.item]
+    with ThreadPoolExecutor(2) as pool:
+        no_user, no_item = pool.map(blank_ids, (users, items))
+    kept = ~(no_user | no_item)
+    _leave_out(table, kept, _repeated_headers(users, items), "repeating the header")
+    if not kept.all():
+        filled = (
+            ~(no_user & no_item)
+            if roles.rating is None
+            else ~(no_user & no_item & blank_ids(columns[roles.rating]))
+        )
+        _note_left_out(table, (no_user | no_item) & filled, "without a user or an item")
+
+    if roles.rating is None:
+        if roles.kind == "ratings":
+            raise InputError(f"{table.name} has no column of ratings. Choose one with rating=.")
+        note(f"{table.name} has no rating column, so events are counted.")
+        values, kind = np.ones(len(kept), np.float32), roles.kind or "counts"
+    else:
+        values, kind = _read_values(columns[roles.rating], kept, roles.kind, decimal)
+    if not kept.any():
+        raise InputError(f"{table.name} holds no interactions.")
+
+    rows = slice(None) if kept.all() else kept
+    user_ids, user_rows = read_ids(users, rows, "user")
+    item_ids, item_rows = read_ids(items, rows, "item")
+    times, divisor = None, 1
+    if roles.timestamp is not None:
+        try:
+            times, divisor = read_times(columns[roles.timestamp], kept, time_format)
+            times = times[rows]
+        except InputError as error:
+            # Times decide only which of a pair's ratings is kept.
+            if time_format or (kind == "ratings" and _repeats_a_pair(user_rows, item_rows)):
+                raise InputError(f"{error} Or ignore the times with timestamp=False.") from None
+            note(f"{error} The times are ignored.")
+    titles = None if roles.title is None else _titles(columns[roles.title], rows, item_rows, len(item_ids))
+    del columns, users, items
+
+    data = Interactions.from_rows(user_ids, item_ids, user_rows, item_rows, values[rows], times, kind=kind)
+    if data.timestamps is not None and divisor > 1:
+        data = replace(data, timestamps=data.timestamps // divisor)
+    return replace(data, titles=titles)
+
+
+def _column_types(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> dict[int, str]:
+    """IDs are always parsed as text, since a parser of numbers would silently alter some."""
+    types = {
+        at: "VARCHAR"
+        for at in (roles.user, roles.item, roles.rating, roles.timestamp, roles.title)
+        if at is not None
+    }
+    for at, pattern, sql_type, possible in (
+        (roles.rating, r"-?\d+(\.\d+)?", "FLOAT", decimal != "," and table.separator != ";"),
+        (roles.timestamp, r"\d+", "BIGINT", not time_format),
+    ):
+        if at is not None and possible and all(re.fullmatch(pattern, cell) for cell in table.sample[at]):
+            types[at] = sql_type
+    return types
+
+
+def _read_values(
+    column: Column, kept: np.ndarray, kind: str | None, decimal: str | None
+) -> tuple[np.ndarray, str]:
+    """Also takes the rows without a value out of `kept`."""
+    values = read_numbers(column, kept, decimal)
+    _leave_out(column.table, kept, np.isnan(values), "without a rating")
+    kind = kind or _kind_of(column.table.name, values if kept.all() else values[kept])
+    if kind == "counts":
+        if (negative := (values < 0) & kept).any():
+            raise column.error(negative, "is negative, so it is no count. For ratings, give kind='ratings'.")
+        _leave_out(column.table, kept, values == 0, "with a count of 0")
+    return values, kind
+
+
+def _kind_of(name: str, values: np.ndarray) -> str:
+    """Values that nobody named are ratings, unless they are all 1 or lie beyond every rating scale."""
+    lowest, highest = values.min(initial=np.inf), values.max(initial=-np.inf)
+    if lowest == highest == 1 or (lowest >= 0 and highest > _HIGHEST_RATING):
+        what = "all values are 1" if highest == 1 else f"the values go up to {highest:g}"
+        note(f"{name}: {what}, so they are read as counts. If they are ratings, give kind='ratings'.")
+        return "counts"
+    return "ratings"
+
+
+def _leave_out(table: Table, kept: np.ndarray, rows: np.ndarray, why: str) -> None:
+    if rows.any():
+        _note_left_out(table, rows & kept, why)
+        kept &= ~rows
+
+
+def _note_left_out(table: Table, rows: np.ndarray, why: str) -> None:
+    if rows.any():
+        first = table.place(int(rows.argmax()))
+        note(f"{table.name}: {counted(int(rows.sum()), 'row')} {why} left out, first on {first}.")
+
+
+def _repeated_headers(users: Column, items: Column) -> np.ndarray:
+    """Files that were joined end to end have them."""
+    if not (header := users.table.header) or not (users.is_text and items.is_text):
+        return np.zeros(len(users.cells), bool)
+    in_users, in_items = (
+        one.rows_with(np.asarray(pc.equal(one.texts, header[one.index]))) for one in (users, items)
+    )
+    return in_users & in_items
+
+
+def _repeats_a_pair(users: np.ndarray, items: np.ndarray) -> bool:
+    pairs = np.sort(users.astype(np.int64) << 32 | items)
+    return bool(np.any(pairs[1:] == pairs[:-1]))
+
+
+def _titles(column: Column, rows: np.ndarray | slice, item_rows: np.ndarray, n_items: int) -> pa.Array:
+    """Titles that stand beside the interactions."""
+    codes = np.empty(n_items, np.int32)
+    codes[item_rows] = column.coded[1][rows]
+    return column.texts.take(codes)
