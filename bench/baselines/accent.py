@@ -27,7 +27,7 @@ class Answers(NamedTuple):
 
 def top_k(head, histories: Ragged, k: int) -> tuple[Tensor, Tensor]:
     """Scores (up to a constant for each user) and items, [users, k]."""
-    device, offsets, owners = head.p.device, histories.offsets.tolist(), histories.owners()
+    device, offsets, owners = head.p.device, histories.offsets.cpu().numpy(), histories.owners()
     step = max(budget(device) // len(head.q), 1)
     within = torch.arange(BLOCK, device=device)
     parts = []
@@ -56,10 +56,11 @@ def _item_terms(head, histories: Ragged, top: Tensor, damping: float) -> tuple[T
         rows = head.item_jacobian(users, items[:, None]).mul_(real[..., None])
         grams[torch.searchsorted(needed, items)] = rows.mT @ rows
     counts = histories.offsets.diff()[:, None] + raters.offsets.diff()[top]
-    shifts = counts * (damping / 2)
+    # Users with equally long histories share an item's system.
+    systems, shared = (counts * len(needed) + slots).unique(return_inverse=True)
 
-    # One eigendecomposition serves all of an item's users, but CUDA batches it only up to 32 × 32.
-    if len(needed) * (10 if device.type == "cpu" or width <= 32 else 2000) < top.numel():
+    # One eigendecomposition serves all of an item's systems, but CUDA batches it only up to 32 × 32.
+    if len(needed) * (10 if device.type == "cpu" or width <= 32 else 5_000) < len(systems):
         spectra, bases = torch.linalg.eigh(grams)
         turned = (head.q[needed, None] @ bases)[:, 0]
 
@@ -71,12 +72,10 @@ def _item_terms(head, histories: Ragged, top: Tensor, damping: float) -> tuple[T
         def solve(slots: Tensor, shifts: Tensor) -> Tensor:
             return solve_shifted(grams.index_select(0, slots), shifts, head.q[needed[slots]])
 
-    # Users with equally long histories share an item's system.
-    systems, shared = (counts * len(needed) + slots).unique(return_inverse=True)
     chunks = systems.split(max(budget(device) // width**2, 1))
     steps = torch.cat([solve(c % len(needed), c // len(needed) * (damping / 2)) for c in chunks])
     gradients = head.item_jacobian(torch.arange(len(top), device=device)[:, None], top)
-    return shifts, (gather(steps, shared) * gradients).sum(-1)
+    return counts * (damping / 2), (gather(steps, shared) * gradients).sum(-1)
 
 
 def _influence(head, bucket: Bucket, top: Tensor, shifts: Tensor, item_terms: Tensor, decay: float) -> Tensor:
