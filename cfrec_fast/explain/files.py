@@ -7,17 +7,22 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cfrec_fast.atomic import replacing
+from cfrec_fast.data.decoding import as_utf8, unpacked
+from cfrec_fast.data.sources import open_table
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.cells import id_cells, list_cell
 from cfrec_fast.explain.columns import ITEM_COLUMNS, LISTS, REQUIRED
-from cfrec_fast.explain.parsing import parse
+from cfrec_fast.explain.parsing import column_name, parse
 from cfrec_fast.explain.results import Explanations
 
 if TYPE_CHECKING:
@@ -133,12 +138,13 @@ def _read_path(path: Path) -> Explanations:
     try:
         if path.suffix.lower() == ".parquet":
             return _read_parquet(path)
-        if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        if re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.name.lower()):
             return Explanations(parse(_columns(_read_lines(path))))
         return Explanations(parse(_read_cells(path), cells=True))
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise InputError(f"Cannot read explanations from {path}: {cause}") from error
+        prefix = "" if str(path) in str(cause) else f"Cannot read explanations from {path}: "
+        raise InputError(f"{prefix}{cause}") from error
 
 
 def _shards(directory: Path) -> list[Path]:
@@ -167,7 +173,8 @@ def _read_parquet(path: Path) -> Explanations:
 
 def _read_lines(path: Path) -> list[Any]:
     # Not through Arrow or DuckDB, which turn IDs past 64 bits into floats.
-    text = path.read_text(encoding="utf-8-sig")
+    with TemporaryDirectory(prefix="cfrec-") as scratch:
+        text = as_utf8(unpacked(path, Path(scratch)), str(path)).read_text(encoding="utf-8-sig")
     if text.lstrip().startswith("["):
         return json.loads(text)
     rows = []
@@ -179,7 +186,14 @@ def _read_lines(path: Path) -> list[Any]:
     return rows
 
 
-def _read_cells(path: Path) -> Mapping[str, Any]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        header, *rows = list(csv.reader(file)) or [[]]
-    return {name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(header)}
+def _read_cells(path: Path) -> Mapping[str, pa.ChunkedArray]:
+    with open_table(path, REQUIRED) as table:
+        headers = table.header or []
+        wanted = {at: "VARCHAR" for at, header in enumerate(headers) if column_name(header)}
+        if len(wanted) > len({headers[at] for at in wanted}):
+            raise InputError("two columns have the same name.")
+        columns = {headers[at]: column.cells for at, column in table.load(wanted).items()} if wanted else {}
+    filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in columns.values()]
+    if filled:  # Spreadsheets save blank rows.
+        columns = {header: cells.filter(reduce(pc.or_, filled)) for header, cells in columns.items()}
+    return dict.fromkeys(headers) | columns

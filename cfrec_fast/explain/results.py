@@ -149,6 +149,10 @@ class Explanations(Sequence[Explanation]):
         sizes = self.sizes[self.sizes > 0]
         return summarize(self.status_counts(), int(sizes.sum()), len(sizes))
 
+    def lines(self) -> Iterator[str]:
+        """Each explanation's user and sentence."""
+        return (f"User {printable(why.user)}: {why}" for why in self)
+
     def to_arrow(self) -> pa.Table:
         return self.table
 
@@ -165,8 +169,7 @@ class Explanations(Sequence[Explanation]):
         write_explanations(self, path)
 
     def __repr__(self) -> str:
-        lines = [f"User {printable(why.user)}: {why}" for why in self[:SHOWN]]
-        return "\n".join([self.summary(), *lines, *([self._rest()] if len(self) > SHOWN else [])])
+        return "\n".join([self.summary(), *self[:SHOWN].lines(), self._rest()]).rstrip()
 
     def _repr_html_(self) -> str:
         return _html_table(self[:SHOWN], caption=f"{self.summary()} {self._rest()}")
