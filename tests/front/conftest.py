@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def running_cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(running_cluster):
+    """A client of two worker processes on loopback, which start again when they are killed."""
+    running_cluster.wait_for_workers(2, timeout=60)
+    return running_cluster
+
+
+@pytest.fixture
+def kill_a_worker(client):
+    pid = min(client.run(os.getpid).values())
+    return lambda: os.kill(pid, 9)
