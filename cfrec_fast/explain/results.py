@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -140,14 +141,10 @@ class Explanations(Sequence[Explanation]):
         """The size of each set; 0 without one."""
         return pc.list_value_length(self.table["removed"]).to_numpy()
 
-    def status_counts(self) -> dict[str, int]:
-        counts = {row["values"]: row["counts"] for row in pc.value_counts(self.table["status"]).to_pylist()}
-        return {status: counts[status] for status in STATUSES if status in counts}
-
-    def summary(self) -> str:
-        """One line: how many explanations there are of each status, and how large their sets are."""
-        sizes = self.sizes[self.sizes > 0]
-        return summarize(self.status_counts(), int(sizes.sum()), len(sizes))
+    def summary(self) -> Summary:
+        summary = Summary()
+        summary.add(self)
+        return summary
 
     def lines(self) -> Iterator[str]:
         """Each explanation's user and sentence."""
@@ -169,7 +166,7 @@ class Explanations(Sequence[Explanation]):
         write_explanations(self, path)
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary(), *self[:SHOWN].lines(), self._rest()]).rstrip()
+        return "\n".join([str(self.summary()), *self[:SHOWN].lines(), self._rest()]).rstrip()
 
     def _repr_html_(self) -> str:
         return _html_table(self[:SHOWN], caption=f"{self.summary()} {self._rest()}")
@@ -178,11 +175,27 @@ class Explanations(Sequence[Explanation]):
         return f"The first {SHOWN} are shown." if len(self) > SHOWN else ""
 
 
-def summarize(status_counts: Mapping[str, int], removed: int, sets: int) -> str:
-    total = sum(status_counts.values())
-    statuses = ", ".join(f"{count:,} {status}" for status, count in status_counts.items())
-    line = counted(total, "explanation") + (f": {statuses}." if statuses else ".")
-    return line + (f" Mean set size {removed / sets:.1f}." if sets else "")
+@dataclass(repr=False)
+class Summary:
+    """How many explanations there are of each status, and how large their sets are. It prints as a line."""
+
+    statuses: dict[str, int] = field(default_factory=dict)
+    sets: int = 0
+    removed: int = 0
+
+    def add(self, explanations: Explanations) -> None:
+        counts = Counter(self.statuses)
+        for row in pc.value_counts(explanations.table["status"]).to_pylist():
+            counts[row["values"]] += row["counts"]
+        self.statuses = {status: counts[status] for status in STATUSES if counts[status]}
+        self.sets += int(np.count_nonzero(explanations.sizes))
+        self.removed += int(explanations.sizes.sum())
+
+    def __repr__(self) -> str:
+        total = counted(sum(self.statuses.values()), "explanation")
+        statuses = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
+        size = f" Mean set size {self.removed / self.sets:.1f}." if self.sets else ""
+        return f"{total}: {statuses}.{size}" if statuses else f"{total}."
 
 
 def _html_table(explanations: Iterable[Explanation], caption: str) -> str:
