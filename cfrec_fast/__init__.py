@@ -16,14 +16,20 @@ _HOMES = {
     "NCF": "models.ncf",
     "generate": "data.generator",
     "load": "models.file",
+    "random_split": "data.splits",
     "read_explanations": "explain.files",
     "read_interactions": "data.reader",
+    "read_item_features": "data.features",
+    "read_user_features": "data.features",
+    "temporal_split": "data.splits",
     "verify": "evaluate.verify",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "datasets"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module(f"{__name__}.data.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

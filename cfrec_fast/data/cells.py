@@ -52,7 +52,7 @@ def read_ids(column: Column, kept: np.ndarray | slice, what: str) -> tuple[np.nd
     known, rows = ids.encode(cleaned, what)
     row_of_code = np.zeros(len(distinct), np.int32)
     row_of_code[used] = rows
-    return known, row_of_code.take(codes)
+    return known, row_of_code[codes]
 
 
 def _clean_ids(column: Column, used: np.ndarray, what: str) -> pa.Array:
@@ -79,11 +79,11 @@ def _clean_ids(column: Column, used: np.ndarray, what: str) -> pa.Array:
     return column.texts.filter(used)
 
 
-def read_numbers(column: Column, kept: np.ndarray, decimal: str | None) -> np.ndarray:
+def read_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: str | None) -> np.ndarray:
     """A float32 for every row, NaN where the cell is empty. Only the kept rows must be numbers."""
     with np.errstate(over="ignore"):
         if column.is_text:
-            numbers = _parse_numbers(column, kept, decimal).astype(np.float32).take(column.coded[1])
+            numbers = _parse_numbers(column, kept, decimal, kind).astype(np.float32)[column.coded[1]]
         else:
             try:
                 numbers = column.cells.cast(pa.float32(), safe=False).to_numpy()
@@ -94,18 +94,18 @@ def read_numbers(column: Column, kept: np.ndarray, decimal: str | None) -> np.nd
     return numbers
 
 
-def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None) -> np.ndarray:
-    texts = column.texts
+def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: str | None) -> np.ndarray:
+    texts = pc.utf8_normalize(column.texts, "NFKC")
     missing = matches(texts, MISSING)
     for pattern, replacement in (
-        (r"(\d)[ '\x{2019}\x{a0}\x{202f}](\d{3})", r"\1\2"),
+        (r"(\d)[ '\x{2019}](\d{3})", r"\1\2"),
         ("^−", "-"),
         (r"^\+", ""),
         ("(?i)^true$", "1"),
         ("(?i)^false$", "0"),
     ):
         texts = pc.replace_substring_regex(texts, pattern, replacement)
-    decimal = decimal or _decimal_mark(column, texts)
+    decimal = decimal or _decimal_mark(column, texts, kind)
     group = "," if decimal == "." else "."
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)"
     valid = matches(texts, rf"-?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d{{1,3}})?")
@@ -115,7 +115,7 @@ def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None) -> np.
     return pc.if_else(valid, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _decimal_mark(column: Column, texts: pa.Array) -> str:
+def _decimal_mark(column: Column, texts: pa.Array, kind: str | None) -> str:
     """The mark that some cell proves to be the decimal one, as 4,5 does and 1,234 does not."""
     for mark, group in ".,", ",.":
         has_mark = matches(texts, rf"-?[\d{group}]*[{mark}]\d+(?:e.*)?") & ~matches(
@@ -123,8 +123,10 @@ def _decimal_mark(column: Column, texts: pa.Array) -> str:
         )
         if has_mark.any() or matches(texts, rf"-?\d+(?:[{group}]\d{{3}}){{2,}}").any():
             return mark
-    # Semicolons come from countries where 1.234 is over a thousand.
-    unclear = matches(texts, _GROUPED % ("[.,]" if column.table.separator == ";" else ","))
+    # Counts run into thousands, and semicolons come from countries that write them as 1.234.
+    unclear = matches(
+        texts, _GROUPED % ("[.,]" if column.table.separator == ";" or kind == "counts" else ",")
+    )
     if unclear.any():
         problem = "may have decimals or thousands. Name the decimal mark with decimal='.' or decimal=','."
         raise column.error(column.rows_with(unclear), problem)

@@ -118,6 +118,19 @@ class Interactions:
             timestamps=None if self.timestamps is None else self.timestamps[kept],
         )
 
+    def compact(self) -> Self:
+        """The same interactions without the users and items that have none."""
+        users = np.flatnonzero(np.diff(self.offsets))
+        items, rows = ids.encode(self.items, "item")
+        return replace(
+            self,
+            user_ids=self.user_ids[users],
+            item_ids=self.item_ids[items],
+            offsets=np.append(self.offsets[users], len(self)),
+            items=rows,
+            titles=None if self.titles is None else self.titles.take(items),
+        )
+
     @property
     def n_users(self) -> int:
         return len(self.user_ids)

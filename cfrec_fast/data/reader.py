@@ -129,7 +129,12 @@ def _column_types(table: Table, roles: Roles, decimal: str | None, time_format: 
         if at is not None
     }
     for at, pattern, sql_type, possible in (
-        (roles.rating, r"-?\d+(\.\d+)?", "FLOAT", decimal != "," and table.separator != ";"),
+        (
+            roles.rating,
+            r"-?\d+(\.\d+)?",
+            "FLOAT",
+            decimal != "," and table.separator != ";" and roles.kind != "counts",
+        ),
         (roles.timestamp, r"\d+", "BIGINT", not time_format),
     ):
         if at is not None and possible and all(re.fullmatch(pattern, cell) for cell in table.sample[at]):
@@ -141,7 +146,7 @@ def _read_values(
     column: Column, kept: np.ndarray, kind: str | None, decimal: str | None
 ) -> tuple[np.ndarray, str]:
     """Also takes the rows without a value out of `kept`."""
-    values = read_numbers(column, kept, decimal)
+    values = read_numbers(column, kept, decimal, kind)
     _leave_out(column.table, kept, np.isnan(values), "without a rating")
     kind = kind or _kind_of(column.table.name, values if kept.all() else values[kept])
     if kind == "counts":

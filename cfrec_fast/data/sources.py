@@ -49,7 +49,7 @@ def _file(path: Path, scratch: Path, chosen: list[str]) -> Table:
     if decoding.head(path, 4) == b"PAR1":
         return ParquetTable(path, name)
     path = decoding.as_utf8(path, name)
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', decoding.head(path, 4096)):
+    if re.match(rb'(\xef\xbb\xbf)?([#/`].*\n)*\s*(\[\s*)?\{\s*"', decoding.head(path, 4096)):
         return JsonTable(path, name)
     return DelimitedTable(path, name, chosen)
 

@@ -148,6 +148,8 @@ def test_null_is_a_name_among_names(read):
         ("user,item,Bewertung\n1,2,3\n", "'Bewertung' holds ratings.*rating="),
         ('user,item,plays\n1,1,7\n1,2,"1,234"\n', "line 3.*decimal="),
         ("user;item;plays\n1;1;7\n1;2;1.234\n", "line 3.*decimal="),
+        ("user,item,plays\n1,1,7\n1,2,13.883\n", "line 3.*decimal="),
+        ('# export\n{"user": 1, "item": 2}\n', "cannot be read as JSON"),
         ("user,item,plays\n1,1,-7\n", "line 2.*negative"),
         ("user,item,rating,date\n1,1,2,01/02/2024\n1,1,3,02/01/2024\n", "line 2.*time_format="),
         ('{"user": 1, "item": 2}\n{"user": 1,\n', "cannot be read as JSON"),
