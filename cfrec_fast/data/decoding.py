@@ -47,10 +47,8 @@ def as_utf8(path: Path, name: str) -> Path:
         return path
     from charset_normalizer import from_path
 
-    # A high threshold: a table of IDs is messy by the standards of prose.
-    decoded = from_path(
-        path, cp_isolation=["utf_16", "utf_16_le", "utf_16_be", "cp1252"], threshold=10
-    ).best()
+    encodings = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in head(path, 4096) else ["cp1252"]
+    decoded = from_path(path, cp_isolation=encodings, threshold=10).best()  # tables are messier than prose
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
     recoded = path.with_name("recoded")

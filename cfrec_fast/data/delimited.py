@@ -37,6 +37,8 @@ class DelimitedTable(Table):
         if above := sum(map(any, rows[:start])):
             note(f"{name}: skipped {counted(above, 'line')} above the table.")
         self.header = rows[start] if has_header else None
+        if not has_header and _could_be_names(rows[start:]):
+            note(f"{name}: the first row, {rows[start][:5]}, is read as data and not as a header.")
         self._skip = start + has_header
         body = [row for row in rows[self._skip :] if any(row)]
         self._width = len(self.header) if self.header else _usual_width(body)
@@ -161,6 +163,14 @@ class DelimitedTable(Table):
 def _usual_width(rows: list[list[str]]) -> int:
     widths = Counter(len(row) for row in rows if any(row))
     return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _could_be_names(rows: list[list[str]]) -> bool:
+    """Whether the first row is pandas' column numbers, or only words that never come back."""
+    if len(rows) < 2 or len(first := rows[0]) < 2:
+        return False
+    below = {cell for row in rows[1:] for cell in row}
+    return first == list(map(str, range(len(first)))) or not any(is_number(c) or c in below for c in first)
 
 
 def _find_start(rows: list[list[str]], expected: set[str]) -> tuple[int, bool]:

@@ -95,7 +95,7 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
         note(f"{table.name} has no rating column, so events are counted.")
         values, kind = np.ones(len(kept), np.float32), roles.kind or "counts"
     else:
-        values, kind = _read_values(columns[roles.rating], kept, roles.kind, decimal)
+        values, kind = _read_values(columns[roles.rating], kept, roles, decimal)
     if not kept.any():
         raise InputError(f"{table.name} holds no interactions.")
 
@@ -143,12 +143,14 @@ def _column_types(table: Table, roles: Roles, decimal: str | None, time_format: 
 
 
 def _read_values(
-    column: Column, kept: np.ndarray, kind: str | None, decimal: str | None
+    column: Column, kept: np.ndarray, roles: Roles, decimal: str | None
 ) -> tuple[np.ndarray, str]:
     """Also takes the rows without a value out of `kept`."""
-    values = read_numbers(column, kept, decimal, kind)
+    values = read_numbers(column, kept, decimal, roles.kind)
     _leave_out(column.table, kept, np.isnan(values), "without a rating")
-    kind = kind or _kind_of(column.table.name, values if kept.all() else values[kept])
+    kind = roles.kind
+    if kind is None or (kind == "ratings" and not roles.kind_is_chosen):
+        kind = _kind_of(column.table.name, values if kept.all() else values[kept], named=kind is not None)
     if kind == "counts":
         if (negative := (values < 0) & kept).any():
             raise column.error(negative, "is negative, so it is no count. For ratings, give kind='ratings'.")
@@ -156,10 +158,10 @@ def _read_values(
     return values, kind
 
 
-def _kind_of(name: str, values: np.ndarray) -> str:
-    """Values that nobody named are ratings, unless they are all 1 or lie beyond every rating scale."""
+def _kind_of(name: str, values: np.ndarray, *, named: bool = False) -> str:
+    """Values are ratings, unless all are 1 or, in a column not named for ratings, they pass every scale."""
     lowest, highest = values.min(initial=np.inf), values.max(initial=-np.inf)
-    if lowest == highest == 1 or (lowest >= 0 and highest > _HIGHEST_RATING):
+    if lowest == highest == 1 or (not named and lowest >= 0 and highest > _HIGHEST_RATING):
         what = "all values are 1" if highest == 1 else f"the values go up to {highest:g}"
         note(f"{name}: {what}, so they are read as counts. If they are ratings, give kind='ratings'.")
         return "counts"

@@ -21,7 +21,8 @@ class Roles:
     timestamp: int | None
     title: int | None
     kind: str | None
-    """What the name of the rating column says, if it says anything."""
+    """What the caller or the name of the column says, if either does."""
+    kind_is_chosen: bool
 
 
 def unclear(table: Table, problem: str, remedy: str) -> InputError:
@@ -61,12 +62,13 @@ def find_roles(table: Table, choices: dict[str, Choice], kind: str | None) -> Ro
     if user is None or item is None:
         missing = " and ".join(f"the {role}s" for role in ("user", "item") if found[role] is None)
         raise unclear(table, f"cannot tell where {missing} are", _OPTIONS)
-    if kind is None and table.header and rating is not None:
+    chosen = kind is not None
+    if not chosen and table.header and rating is not None:
         kind = next(
             (role for role in ("ratings", "counts") if names.best([table.header[rating]], role)), None
         )
     title = next((at for at in names.best(table.header, "title") if at not in found.values()), None)
-    return Roles(user, item, rating, found["timestamp"], title, kind)
+    return Roles(user, item, rating, found["timestamp"], title, kind, chosen)
 
 
 def _by_name(table: Table, found: dict[str, int | None], wanted: list[str], kind: str | None) -> None:
