@@ -6,7 +6,7 @@ import shutil
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
@@ -50,8 +50,13 @@ class DelimitedTable(Table):
         return False
 
     def place(self, row: int) -> str:
-        lines = (line for line, cells in islice(self._records(), self._skip, None) if cells)
-        return f"line {next(islice(lines, row, None), '?')}"
+        with self._path.open(encoding="utf-8-sig") as file:
+            lines: Iterator[int]
+            if self._has_quotes():
+                lines = (line for line, cells in islice(self._records(), self._skip, None) if cells)
+            else:  # a record is a line, and lines are counted much faster
+                lines = compress(count(self._skip + 1), map("\n".__ne__, islice(file, self._skip, None)))
+            return f"line {next(islice(lines, row, None), '?')}"
 
     def _load(self, types: Mapping[int, str]) -> list[pa.ChunkedArray]:
         with suppress(QueryError):
@@ -99,11 +104,14 @@ class DelimitedTable(Table):
 
     def _unclosed_quote(self) -> int | None:
         """The line of a quote that runs to the end of the file. When padding, DuckDB takes it for a cell."""
-        with self._path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
-            if not self._quoted or content.find(b'"') < 0:
-                return None
+        if not self._has_quotes():
+            return None
         line, cells = deque(self._records(ending=("\n", "\n")), maxlen=1)[0]
         return line if cells else None
+
+    def _has_quotes(self) -> bool:
+        with self._path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            return self._quoted and content.find(b'"') >= 0
 
     def _too_long(self) -> InputError:
         return InputError(f"{self.name} has a line longer than the limit of {_LINE_LIMIT:,} bytes.")
