@@ -1,0 +1,170 @@
+// Kernels on one user's or item's block of the Gauss-Newton matrix, B = JᵀWJ + prior.
+// They stream the rows, so their memory does not grow with the history.
+#pragma once
+
+#include "core/problem.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct BlockKernel {
+  static constexpr int kTeamsPerProcessor = 3;
+  static constexpr int kStretch = Team::kThreads == 1 ? 256 : 128;
+
+  Problem problem;
+
+  explicit BlockKernel(const Arguments& args) : problem(args) {}
+  Queue queue(const Arguments& args) const { return Queue::ragged(args); }
+
+  struct Work {
+    float* step;
+    Cholesky block;
+    Rows rows;
+  };
+  CF_ANYWHERE Work plan(Scratch& scratch, int) const {
+    return {scratch.take(problem.head.size), Cholesky(scratch, problem.head.size),
+            Rows(scratch, problem, kStretch)};
+  }
+
+  // Linearises one stretch of rows after another, and calls body(rows before this stretch).
+  template <class Body>
+  CF_INLINE void each_stretch(Team team, Rows& rows, int64_t index, const FeatureTable& table,
+                              const uint8_t* dropped, Body body) const {
+    const int64_t first = problem.begin[index] * problem.per;
+    const int count = problem.length[index] * problem.per;
+    for (int done = 0; done < count; done += kStretch) {
+      rows.gather(team, table, first + done, least(int(kStretch), count - done),
+                  dropped ? dropped + first + done : nullptr);
+      rows.linearise(team, rows.vector, problem.relu());
+      body(done);
+    }
+  }
+
+  CF_INLINE void build_block(Team team, Work& work, int64_t index) const {
+    work.rows.load_vector(team, index);
+    problem.start_system(team, work.block.u);
+    each_stretch(team, work.rows, index, problem.table, nullptr,
+                 [&](int) CF_LAMBDA { work.rows.add_to(team, work.block.u, work.rows.bend); });
+  }
+};
+
+// scores[rows] and, if asked for, jacobians[rows][size].
+struct Jacobians : BlockKernel {
+  float *scores, *jacobians;
+
+  explicit Jacobians(const Arguments& args)
+      : BlockKernel(args),
+        scores(args.pointer<float>("scores")),
+        jacobians(args.pointer<float>("jacobians")) {}
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
+    const int size = problem.head.size;
+    const Columns& columns = work.rows.columns;
+    work.rows.load_vector(team, index);
+    each_stretch(team, work.rows, index, problem.table, nullptr, [&](int done) CF_LAMBDA {
+      const int64_t first = problem.begin[index] * problem.per + done;
+      copy(team, scores + first, columns.score, work.rows.count);
+      if (!jacobians) return;
+      each(team, work.rows.count * size,
+           [&](int i) CF_LAMBDA { jacobians[first * size + i] = columns.jacobian()[i % size][i / size]; });
+    });
+  }
+};
+
+// grams[index] = the upper triangle of B without λ, its rows padded to 32.
+struct Grams : BlockKernel {
+  Matrix grams;
+
+  explicit Grams(const Arguments& args)
+      : BlockKernel(args), grams{args.pointer<float>("grams"), int(args.size("grams", 2))} {}
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
+    const int size = problem.head.size;
+    build_block(team, work, index);
+    each_group(team, size, [&](int i) CF_LAMBDA {
+      for (int k = 0; k < size; k += kLanes) store(grams[index * size + i] + k, load(work.block.u[i] + k));
+    });
+  }
+};
+
+// How far each row's score yields to a push on it, by moving this side's vector:
+// h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to compliance[destination[row]].
+struct Compliance : BlockKernel {
+  const int32_t* destination;
+  float* compliance;
+
+  explicit Compliance(const Arguments& args)
+      : BlockKernel(args),
+        destination(args.pointer<int32_t>("destination")),
+        compliance(args.pointer<float>("compliance")) {}
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
+    const Rows& rows = work.rows;
+    const int count = problem.length[index] * problem.per;
+    if (count == 0) return;
+    build_block(team, work, index);
+    work.block.factor(team, work.block.u, problem.penalty(problem.length[index]) + problem.damping);
+    const auto finish = [&](int done) CF_LAMBDA {
+      const Matrix jacobian = rows.columns.jacobian();
+      each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+        const Lanes leverage =
+            work.block.whiten([&](int k) CF_LAMBDA { return load(jacobian[k] + r); }, jacobian, r);
+        store(rows.slope + r, leverage / larger(1.f - load(rows.bend + r) * leverage, splat(1e-3f)));
+      });
+      const int32_t* to = destination + problem.begin[index] * problem.per + done;
+      each(team, rows.count, [&](int r) CF_LAMBDA { compliance[to[r]] = rows.slope[r]; });
+    };
+    if (count <= kStretch) {
+      finish(0);
+    } else {
+      each_stretch(team, work.rows, index, problem.table, nullptr, finish);
+    }
+  }
+};
+
+// moved = vector − relaxation · B⁻¹·gradient: for a dot head, half a sweep of alternating least squares.
+// Several replicas of a model, each with its own features and its own rows dropped, share one launch.
+struct NewtonStep : BlockKernel {
+  const uint8_t* dropped;
+  float* moved;
+  int64_t problems_per_replica, features_per_replica, rows_per_replica;
+  float relaxation;
+
+  explicit NewtonStep(const Arguments& args)
+      : BlockKernel(args),
+        dropped(args.pointer<uint8_t>("dropped")),
+        moved(args.pointer<float>("moved")),
+        problems_per_replica(args.size("vectors", 0) / int64_t(args.number("replicas"))),
+        features_per_replica(args.size("features", 0) / int64_t(args.number("replicas"))),
+        rows_per_replica(args.size("rows", 0)),
+        relaxation(args.number("relaxation")) {}
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
+    const int size = problem.head.size;
+    const int64_t replica = index / problems_per_replica;
+    FeatureTable table = problem.table;
+    table.features += replica * features_per_replica * problem.head.features();
+    table.bias += replica * features_per_replica;
+    const float penalty = problem.penalty(problem.length[index]);
+    Rows& rows = work.rows;
+    const Matrix jacobian = rows.columns.jacobian();
+
+    rows.load_vector(team, index);
+    problem.start_system(team, work.block.u);
+    each_lanes(team, size,
+               [&](int k) CF_LAMBDA { store(work.step + k, problem.prior_times(rows.vector, penalty, k)); });
+    each_stretch(team, rows, index, table, dropped ? dropped + replica * rows_per_replica : nullptr,
+                 [&](int) CF_LAMBDA {
+                   rows.add_to(team, work.block.u, rows.bend);
+                   row_sums(
+                       team, size, rows.count,
+                       [&](int k, int r) CF_LAMBDA { return load(jacobian[k] + r) * load(rows.slope + r); },
+                       [&](int k, float total) CF_LAMBDA { work.step[k] += total; });
+                 });
+    work.block.factor(team, work.block.u, penalty + problem.damping);
+    work.block.solve(team, work.step);
+    each(team, size,
+         [&](int k) CF_LAMBDA { moved[index * size + k] = rows.vector[k] - relaxation * work.step[k]; });
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,172 @@
+// A + shift·I = UᵀU, four rows at a time, and the solves that U allows.
+#pragma once
+
+#include "core/dense.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+// One 4 × 4 block of U's diagonal, small enough for every thread to hold.
+struct DiagonalBlock {
+  float u01, u02, u03, u12, u13, u23, scale[4];
+
+  // x ← U⁻ᵀx
+  template <class T>
+  CF_INLINE void forward(T (&x)[4]) const {
+    x[0] = x[0] * scale[0];
+    x[1] = (x[1] - u01 * x[0]) * scale[1];
+    x[2] = (x[2] - u02 * x[0] - u12 * x[1]) * scale[2];
+    x[3] = (x[3] - u03 * x[0] - u13 * x[1] - u23 * x[2]) * scale[3];
+  }
+  // x ← U⁻¹x
+  CF_INLINE void backward(float (&x)[4]) const {
+    x[3] = x[3] * scale[3];
+    x[2] = (x[2] - u23 * x[3]) * scale[2];
+    x[1] = (x[1] - u13 * x[3] - u12 * x[2]) * scale[1];
+    x[0] = (x[0] - u03 * x[3] - u02 * x[2] - u01 * x[1]) * scale[0];
+  }
+};
+
+struct Cholesky {
+  int size;
+  Matrix u;  // above the diagonal; the rest is undefined
+  DiagonalBlock* blocks;
+
+  CF_ANYWHERE Cholesky(Scratch& scratch, int size)
+      : size(size),
+        u(scratch.matrix(size, size)),
+        blocks(reinterpret_cast<DiagonalBlock*>(scratch.take(size / 4 * 10))) {}
+
+  // Reads the upper triangle of `a`, which may be `u` itself. Returns the trace over the smallest pivot,
+  // a rough condition number, which is not finite if the factorisation broke down.
+  CF_FUNCTION float factor(Team team, Matrix a, float shift) const {
+    float trace = 0.f, largest_scale = 0.f, all_scales = 0.f;
+    for (int k = 0; k < size; k += 4) {
+      float lift[4];
+      CF_UNROLL
+      for (int t = 0; t < 4; ++t) {
+        const float diagonal = a[k + t][k + t];
+        trace += diagonal + shift;
+        lift[t] = most(
+            shift, 1e-6f * diagonal);  // a shift below float32's rounding would not keep the pivot positive
+      }
+      const int first = k / kLanes * kLanes;
+      each_lanes(team, size - first, [&](int r) CF_LAMBDA {
+        Single known[4] = {};
+        accumulate(known, u[0] + k, u.stride, k,
+                   [&](int i) CF_LAMBDA { return Single::read(u[i] + first + r); });
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) store(u[k + t] + first + r, load(a[k + t] + first + r) - known[t].at[0]);
+      });
+      const DiagonalBlock block = factor_block(u.from(k, k), lift);
+      each_lanes(team, size - first, [&](int r) CF_LAMBDA {
+        Lanes x[4];
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) x[t] = load(u[k + t] + first + r);
+        block.forward(x);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) store(u[k + t] + first + r, x[t]);
+      });
+      if (team.thread() == 0) blocks[k / 4] = block;
+      CF_UNROLL
+      for (int t = 0; t < 4; ++t)
+        largest_scale = most(largest_scale, block.scale[t]), all_scales += block.scale[t];
+    }
+    team.sync();
+    return is_finite(all_scales) ? trace * largest_scale * largest_scale : kInfinity;
+  }
+
+  // One group's lanes of out ← U⁻ᵀx, where A is the identity. Returns the squared length of each column.
+  template <class Input>
+  CF_INLINE Lanes whiten(Input x, Matrix out, int r) const {
+    Lanes length{};
+    each_tile<Single>(size, [&](int k, auto tile) CF_LAMBDA {
+      constexpr int kTile = decltype(tile)::value;
+      Single known[kTile] = {};
+      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i] + r); });
+      CF_UNROLL
+      for (int b = 0; b < kTile; b += 4) {
+        Lanes z[4];
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) z[t] = x(k + b + t) - known[b + t].at[0];
+        blocks[(k + b) / 4].forward(z);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) {
+          store(out[k + b + t] + r, z[t]);
+          length += z[t] * z[t];
+          CF_UNROLL
+          for (int later = b + 4; later < kTile; ++later)
+            known[later].at[0] += u[k + b + t][k + later] * z[t];
+        }
+      }
+    });
+    return length;
+  }
+
+  // x ← U⁻ᵀx
+  CF_FUNCTION void forward(Team team, float* x) const {
+    for (int k = 0; k < size; k += 4) {
+      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
+      blocks[k / 4].forward(z);
+      const int first = k / kLanes * kLanes;
+      each_lanes(team, size - first, [&](int r) CF_LAMBDA {
+        const Lanes old = load(x + first + r), place = positions(first + r - k);
+        Lanes value = old;
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) value -= z[t] * load(u[k + t] + first + r);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) value = place == float(t) ? splat(z[t]) : value;
+        store(x + first + r, place < 0.f ? old : value);
+      });
+    }
+  }
+
+  // x ← U⁻¹x
+  CF_FUNCTION void backward(Team team, float* x) const {
+    for (int k = size - 4; k >= 0; k -= 4) {
+      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
+      blocks[k / 4].backward(z);
+      each(team, k + 1, [&](int i) CF_LAMBDA {
+        if (i < k) {
+          const auto row = quad(u[i] + k);
+          x[i] -= row[0] * z[0] + row[1] * z[1] + row[2] * z[2] + row[3] * z[3];
+        } else {
+          x[k] = z[0], x[k + 1] = z[1], x[k + 2] = z[2], x[k + 3] = z[3];
+        }
+      });
+    }
+  }
+
+  // x ← A⁻¹x
+  CF_INLINE void solve(Team team, float* x) const {
+    forward(team, x);
+    backward(team, x);
+  }
+
+  // out ← A⁻¹, through `spare` of the same size.
+  CF_FUNCTION void invert(Team team, Matrix out, Matrix spare) const {
+    each_lanes(team, size, [&](int r) CF_LAMBDA {
+      whiten([&](int k) CF_LAMBDA { return positions(r) == float(k) ? splat(1.f) : Lanes{}; }, spare, r);
+    });
+    each_lanes(team, size, [&](int r) CF_LAMBDA {
+      product<Single>(
+          spare[0], spare.stride, nullptr, size, size,
+          [&](int k) CF_LAMBDA { return Single::read(spare[k] + r); },
+          [&](int i, Single x) CF_LAMBDA { x.write(out[i] + r); });
+    });
+  }
+
+ private:
+  CF_INLINE static DiagonalBlock factor_block(Matrix a, const float (&lift)[4]) {
+    DiagonalBlock b;
+    b.scale[0] = inverse_root(a[0][0] + lift[0]);
+    b.u01 = a[0][1] * b.scale[0], b.u02 = a[0][2] * b.scale[0], b.u03 = a[0][3] * b.scale[0];
+    b.scale[1] = inverse_root(a[1][1] + lift[1] - b.u01 * b.u01);
+    b.u12 = (a[1][2] - b.u01 * b.u02) * b.scale[1], b.u13 = (a[1][3] - b.u01 * b.u03) * b.scale[1];
+    b.scale[2] = inverse_root(a[2][2] + lift[2] - b.u02 * b.u02 - b.u12 * b.u12);
+    b.u23 = (a[2][3] - b.u02 * b.u03 - b.u12 * b.u13) * b.scale[2];
+    b.scale[3] = inverse_root(a[3][3] + lift[3] - b.u03 * b.u03 - b.u13 * b.u13 - b.u23 * b.u23);
+    return b;
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

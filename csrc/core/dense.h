@@ -1,0 +1,133 @@
+// Matrix products. Every inner dimension here is a multiple of four; cfrec_fast/ops pads with zeros.
+#pragma once
+
+#include <type_traits>
+
+#include "core/pack.h"
+#include "core/task.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+// Covers `count` outputs with the largest tiles that fit the registers: body(first, tile size).
+template <class X, class Body>
+CF_INLINE void each_tile(int count, Body body) {
+  int first = 0;
+  if constexpr (16 * X::kSize <= kAccumulators) {
+    for (; first + 16 <= count; first += 16) body(first, Constant<16>());
+  }
+  for (; first + 8 <= count; first += 8) body(first, Constant<8>());
+  if (first < count) body(first, Constant<4>());
+}
+
+// sums[t] += Σₖ weights[k][t] · input(k)
+template <class X, int kTile, class Input>
+CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, int count, Input input) {
+  CF_UNROLL_4
+  for (int k = 0; k < count; ++k, weights += stride) {
+    const X x = input(k);
+    CF_UNROLL
+    for (int t = 0; t < kTile; t += 4) {
+      const auto w = quad(weights + t);
+      CF_UNROLL
+      for (int i = 0; i < 4; ++i) sums[t + i].add(w[i], x);
+    }
+  }
+}
+
+// put(m, bias[m] + Σₖ weights[k][m] · input(k)) for m < outputs. `bias` may be null.
+template <class X, class Input, class Put>
+CF_INLINE void product(const float* weights, int stride, const float* bias, int inputs, int outputs,
+                       Input input, Put put) {
+  each_tile<X>(outputs, [&](int first, auto tile) CF_LAMBDA {
+    constexpr int kTile = decltype(tile)::value;
+    X sums[kTile];
+    CF_UNROLL
+    for (int t = 0; t < kTile; ++t) sums[t] = X::all(bias ? bias[first + t] : 0.f);
+    accumulate(sums, weights + first, stride, inputs, input);
+    CF_UNROLL
+    for (int t = 0; t < kTile; ++t) put(first + t, sums[t]);
+  });
+}
+
+// Σₖ vector[k] · input(k)
+template <class X, class Input>
+CF_INLINE X combine(const float* vector, int count, Input input) {
+  X sums[4] = {};
+  for (int k = 0; k < count; k += 4) {
+    const auto w = quad(vector + k);
+    CF_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i].add(w[i], input(k + i));
+  }
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+// Σₖ vector[k] · matrix[k][r...]
+CF_INLINE Lanes combine(const float* vector, int count, Matrix matrix, int r) {
+  return combine<Single>(vector, count, [&](int k) CF_LAMBDA { return Single::read(matrix[k] + r); }).at[0];
+}
+
+// put(k, Σᵣ term(k, r)) for k < count, over whole lanes of columns.
+template <class Term, class Put>
+CF_INLINE void row_sums(Team team, int count, int columns, Term term, Put put) {
+  const auto tile = [&](int first, auto size) CF_LAMBDA {
+    Lanes sums[decltype(size)::value] = {};
+    for (int r = 0; r < columns; r += kLanes) {
+      CF_UNROLL
+      for (int t = 0; t < decltype(size)::value; ++t) sums[t] += term(first + t, r);
+    }
+    lane_sums(sums, [&](int t, float total) CF_LAMBDA { put(first + t, total); });
+  };
+  each_group(team, (count + 7) / 8, [&](int i) CF_LAMBDA {
+    if (8 * i + 8 <= count) {
+      tile(8 * i, Constant<8>());
+    } else {
+      tile(8 * i, Constant<4>());
+    }
+  });
+}
+
+enum class Part { kWhole, kUpper };
+
+// out[i][j] += Σᵣ left(i, r) · right(j, r), over whole lanes of columns.
+template <class Left, class Right>
+CF_INLINE void add_outer(Team team, Matrix out, int height, int width, Part part, int columns, Left left,
+                         Right right) {
+  constexpr int kWide = kAccumulators >= 16 ? 4 : 2;
+  team.sync();
+  int turn = 0;
+  for (int i = 0; i < height; i += 4) {
+    const int first = part == Part::kUpper ? i : 0;
+    const int skip = (team.group() + turn++) % Team::kGroups;  // rotated, to share out the short rows
+    for (int j = first + skip * kWide; j < width; j += kWide * Team::kGroups) {
+      Lanes sums[4 * kWide] = {};
+      for (int r = 0; r < columns; r += kLanes) {
+        Lanes b[kWide];
+        CF_UNROLL
+        for (int t = 0; t < kWide; ++t) b[t] = right(j + t, r);
+        CF_UNROLL
+        for (int s = 0; s < 4; ++s) {
+          const Lanes a = left(i + s, r);
+          CF_UNROLL
+          for (int t = 0; t < kWide; ++t) sums[s * kWide + t] += a * b[t];
+        }
+      }
+      add_lane_sums<kWide>(sums, out[i] + j, out.stride);
+    }
+  }
+  team.sync();
+}
+
+// The upper triangle of gram += X · diag(weight) · Xᵀ.
+CF_FUNCTION void add_gram(Team team, Matrix gram, Matrix x, int size, const float* weight, int columns) {
+  constexpr int kStretch = Team::kThreads == 1 ? 512 : 1 << 30;  // a CPU keeps this much of X in cache
+  for (int first = 0; first < columns; first += least(kStretch, columns)) {
+    add_outer(
+        team, gram, size, size, Part::kUpper, least(kStretch, columns - first),
+        [&](int i, int r) CF_LAMBDA { return load(x[i] + first + r) * load(weight + first + r); },
+        [&](int j, int r) CF_LAMBDA { return load(x[j] + first + r); });
+  }
+}
+
+}  // namespace cfrec::CFREC_LEVEL

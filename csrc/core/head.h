@@ -1,0 +1,139 @@
+// A model as one side sees it: the score of a user's vector p against the items' fixed features, or the
+// other way round. With p = [linear | embedded] and features [first | linear],
+//
+//   score = bias + p.linear · features.linear + network(lift · p.embedded + features.first)
+//
+// The `dot` head is the case without a network.
+#pragma once
+
+#include "core/network.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct Head {
+  Network network;
+  const float* weights;
+  Matrix lift;             // [first][embedded]
+  Matrix lift_transposed;  // [embedded][first]
+  int first, embedded, size, linear;
+
+  explicit Head(const Arguments& args)
+      : network(args),
+        weights(args.pointer<float>("network")),
+        lift{args.pointer<float>("lift"), int(args.size("lift", 1))},
+        lift_transposed{args.pointer<float>("lift_transposed"), int(args.size("lift_transposed", 1))},
+        first(network.width[0]),
+        embedded(args.size("lift_transposed", 0)),
+        size(args.size("vectors", 1)),
+        linear(size - embedded) {}
+
+  CF_ANYWHERE int features() const { return first + linear; }
+
+  // lifted ← lift · vector.embedded
+  CF_INLINE void lift_vector(Team team, const float* vector, float* lifted) const {
+    if (first == 0) return;
+    each_lanes(team, first, [&](int h) CF_LAMBDA {
+      store(lifted + h, combine(vector + linear, embedded, lift_transposed, h));
+    });
+  }
+
+  // All of the score but the bias. feature(k) gives one feature of the rows.
+  template <class X, bool kKeep, class Feature>
+  CF_INLINE X score(const float* vector, const float* lifted, Feature feature, Matrix hidden) const {
+    const X direct = combine<X>(vector, linear, [&](int k) CF_LAMBDA { return feature(first + k); });
+    if (first == 0) return direct;
+    return direct + network.forward<X, kKeep>(
+                        weights, [&](int k) CF_LAMBDA { return feature(k) + X::all(lifted[k]); }, hidden);
+  }
+};
+
+// The other side's features, a table row each.
+struct FeatureTable {
+  const float* features;
+  const float* bias;
+  float band;
+
+  explicit FeatureTable(const Arguments& args)
+      : features(args.pointer<float>("features")),
+        bias(args.pointer<float>("bias")),
+        band(args.number("band")) {}
+};
+
+// Some rows of a FeatureTable, turned into columns, with their scores and Jacobians at one vector.
+struct Columns {
+  const Head& head;
+  float *lifted, *bias, *score;
+  Matrix hidden;    // after `differentiate`, its first rows are ∂score/∂lifted
+  Matrix features;  // followed by the Jacobian's embedded part
+
+  CF_ANYWHERE Columns(Scratch& scratch, const Head& head, int capacity)
+      : head(head),
+        lifted(scratch.take(head.first)),
+        bias(scratch.take(capacity)),
+        score(scratch.take(capacity)),
+        hidden(scratch.matrix(head.network.units, capacity)),
+        features(scratch.matrix(head.first + head.size, capacity)) {}
+
+  // [size][columns]: ∂score/∂vector, once `linearise` has run.
+  CF_ANYWHERE Matrix jacobian() const { return features.from(head.first); }
+
+  // Fills `count` columns from `start` on, and the rest of their last lanes with repeats.
+  // With `against`, each is the difference of two rows, as pairwise losses need.
+  CF_FUNCTION void gather(Team team, const FeatureTable& table, const int32_t* rows, const int32_t* against,
+                          int count, int start = 0) const {
+    const int64_t width = head.features();
+    each_lanes(team, count, [&](int r) CF_LAMBDA {
+      const auto row = [&](const int32_t* list, int lane)
+                           CF_LAMBDA { return most(list[least(r + lane, count - 1)], 0); };
+      const auto add = [&](const int32_t* list, auto put) CF_LAMBDA {
+        read_columns(
+            width,
+            [&](auto read, int lane, int k)
+                CF_LAMBDA { return read(table.features + row(list, lane) * width + k); },
+            [&](int k, Lanes x) CF_LAMBDA { put(features[k] + start + r, x); });
+        put(bias + start + r, per_lane([&](int lane) CF_LAMBDA { return table.bias[row(list, lane)]; }));
+      };
+      add(rows, [](float* to, Lanes x) CF_LAMBDA { store(to, x); });
+      if (against) add(against, [](float* to, Lanes x) CF_LAMBDA { store(to, load(to) - x); });
+    });
+  }
+
+  // One group's lanes. `lifted` must belong to `vector`.
+  CF_INLINE Lanes evaluate(const float* vector, int r) const {
+    const auto feature = [&](int k) CF_LAMBDA { return Single::read(features[k] + r); };
+    const Lanes total =
+        load(bias + r) + head.score<Single, true>(vector, lifted, feature, hidden.from(0, r)).at[0];
+    store(score + r, total);
+    return total;
+  }
+
+  // One group's lanes, after `evaluate`.
+  CF_INLINE void differentiate(ReluSlope slope, int r) const {
+    if (head.first == 0) return;
+    const Matrix own = hidden.from(0, r);
+    const auto first = [&](int k) CF_LAMBDA { return Single{load(features[k] + r) + lifted[k]}; };
+    if (slope.softness > 0.f) {
+      head.network.backward(head.weights, first, own, own, splat(1.f),
+                            [&](Lanes z) CF_LAMBDA { return slope.soft(z); });
+    } else {
+      head.network.backward(head.weights, first, own, own, splat(1.f),
+                            [&](Lanes z) CF_LAMBDA { return slope.hard(z); });
+    }
+  }
+
+  // Scores and Jacobians of the first `count` columns.
+  CF_FUNCTION void linearise(Team team, const float* vector, ReluSlope slope, int count) const {
+    head.lift_vector(team, vector, lifted);
+    const Matrix embedded = jacobian().from(head.linear);
+    each_lanes(team, count, [&](int r) CF_LAMBDA {
+      evaluate(vector, r);
+      differentiate(slope, r);
+      product<Single>(
+          head.lift[0], head.lift.stride, nullptr, head.first, head.embedded,
+          [&](int h) CF_LAMBDA { return Single::read(hidden[h] + r); },
+          [&](int m, Single x) CF_LAMBDA { x.write(embedded[m] + r); });
+    });
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,31 @@
+// Every kernel by its name in torch.ops.cfrec. A back end supplies run(task, queue).
+#pragma once
+
+#include "core/blocks.h"
+#include "core/catalogue.h"
+#include "core/greedy.h"
+#include "core/influence.h"
+#include "core/refit/search.h"
+#include "core/refit/solve.h"
+#include "core/training/ncf.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+template <class Runner>
+void dispatch(Arguments& args, Runner run) {
+  const auto launch = [&](const auto& task) { run(task, task.queue(args)); };
+  if (args.is("top_items")) launch(TopItems(args));
+  if (args.is("jacobians")) launch(Jacobians(args));
+  if (args.is("grams")) launch(Grams(args));
+  if (args.is("compliance")) launch(Compliance(args));
+  if (args.is("newton_step")) launch(NewtonStep(args));
+  if (args.is("influence")) launch(Influence(args));
+  if (args.is("item_term")) launch(ItemTerm(args));
+  if (args.is("greedy_search")) launch(GreedySearch(args));
+  if (args.is("refit_vector")) launch(RefitVector(args));
+  if (args.is("refit_search"))
+    Problem(args).is_quadratic() ? launch(RefitSearch<true>(args)) : launch(RefitSearch<false>(args));
+  if (args.is("train_ncf")) train_ncf(args, run);
+}
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,88 @@
+// NCF's layers from the first pre-activation on, for one row per lane.
+//
+// weights: for each later layer W[in][out], bias[out] and Wᵀ[out][in], then the output weights.
+// `hidden` and `delta` have a matrix row per unit, layer after layer.
+#pragma once
+
+#include "core/dense.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+constexpr int kMaxLayers = 8;
+
+struct Network {
+  int depth;  // 0 for a dot head
+  int width[kMaxLayers] = {};
+  int first_unit[kMaxLayers] = {};
+  int first_weight[kMaxLayers] = {};
+  int units = 0;
+  int output_weights = 0;
+
+  explicit Network(const Arguments& args) : depth(args.axes("widths")) {
+    for (int layer = 0; layer < depth; ++layer) {
+      width[layer] = args.size("widths", layer);
+      first_unit[layer] = units;
+      first_weight[layer] = output_weights;
+      units += width[layer];
+      if (layer > 0) output_weights += (2 * width[layer - 1] + 1) * width[layer];
+    }
+  }
+
+  // The network's share of the score. first(k) is the first layer's pre-activation. The later ones go to
+  // `hidden`, though the last layer's only with kKeep, for `backward`.
+  template <class X, bool kKeep, class First>
+  CF_INLINE X forward(const float* weights, First first, Matrix hidden) const {
+    const float* output = weights + output_weights;
+    const auto first_active = [&](int k) CF_LAMBDA { return first(k).relu(); };
+    if (depth == 1) return combine<X>(output, width[0], first_active);
+    X score[2] = {};
+    const auto apply = [&](int layer, auto input) CF_LAMBDA {
+      const int inputs = width[layer - 1], outputs = width[layer];
+      const float* w = weights + first_weight[layer];
+      const Matrix out = hidden.from(first_unit[layer]);
+      const bool last = layer == depth - 1;
+      product<X>(w, outputs, w + inputs * outputs, inputs, outputs, input, [&](int m, const X& z) CF_LAMBDA {
+        if (kKeep || !last) z.write(out[m]);
+        if (last) score[m % 2].add(output[m], z.relu());
+      });
+    };
+    apply(1, first_active);
+    for (int layer = 2; layer < depth; ++layer) {
+      const Matrix in = hidden.from(first_unit[layer - 1]);
+      apply(layer, [&](int k) CF_LAMBDA { return X::read(in[k]).relu(); });
+    }
+    return score[0] + score[1];
+  }
+
+  // delta ← seed · ∂score/∂(pre-activation), with slope(z) for ReLU's derivative. `delta` may be `hidden`.
+  template <class First, class Slope>
+  CF_INLINE void backward(const float* weights, First first, Matrix hidden, Matrix delta, Lanes seed,
+                          Slope slope) const {
+    const auto put = [&](int layer, int k, Lanes x) CF_LAMBDA {
+      const int unit = first_unit[layer] + k;
+      store(delta[unit], x * slope(layer == 0 ? first(k).at[0] : load(hidden[unit])));
+    };
+    const int last = depth - 1;
+    CF_UNROLL_4
+    for (int k = 0; k < width[last]; ++k) put(last, k, seed * weights[output_weights + k]);
+    for (int layer = last; layer > 0; --layer) {
+      const int inputs = width[layer - 1], outputs = width[layer];
+      const Matrix above = delta.from(first_unit[layer]);
+      product<Single>(
+          weights + first_weight[layer] + (inputs + 1) * outputs, inputs, nullptr, outputs, inputs,
+          [&](int m) CF_LAMBDA { return Single::read(above[m]); },
+          [&](int k, Single x) CF_LAMBDA { put(layer - 1, k, x.at[0]); });
+    }
+  }
+};
+
+// A converged network sits on its kinks, where rounding would decide a hard step. So the slope is ½ within
+// `band` of zero; or, with a `softness` ε, it is ½ + ½·z/√(z² + ε²).
+struct ReluSlope {
+  float band, softness;
+
+  CF_INLINE Lanes hard(Lanes z) const { return z > band ? splat(1.f) : z < -band ? Lanes{} : splat(0.5f); }
+  CF_INLINE Lanes soft(Lanes z) const { return 0.5f + 0.5f * z * inverse_root(z * z + softness * softness); }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

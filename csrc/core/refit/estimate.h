@@ -1,0 +1,202 @@
+// What the pool's scores would be without a set of interactions: always by the linear model, and on request
+// by refits. kExact is for quadratic problems, where the linear model already is the refit.
+#pragma once
+
+#include "core/refit/descent.h"
+#include "core/refit/goal.h"
+#include "core/refit/linear.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct RefitSettings {
+  Problem problem;
+  const float* compliance;
+  Opinion opinions[2];
+  int opinion_count;
+  bool anchored;
+  Margin margin;
+  float temperature;
+  const float* tune;
+
+  explicit RefitSettings(const Arguments& args)
+      : problem(args),
+        compliance(args.pointer<float>("compliance")),
+        opinions{Opinion::read(args, 0), Opinion::read(args, args.size("opinions", 0) - 1)},
+        opinion_count(args.size("opinions", 0)),
+        anchored(args.number("anchored")),
+        margin{float(args.number("margin")), float(args.number("margin_share"))},
+        temperature(args.number("temperature")),
+        tune(args.pointer<float>("tune")) {}
+};
+
+template <bool kExact>
+struct Estimate {
+  const RefitSettings& settings;
+  int length, absent = 0;
+  bool at_trained_vector = true;
+  float *trained_scores, *pool_work, *moved;
+  LinearModel linear;
+  Descent descent;
+  Yielding loss;
+  Rows rows;
+  Cholesky factor;
+
+  // The hottest arrays come first, to get the fast memory.
+  CF_ANYWHERE Estimate(Scratch& scratch, const RefitSettings& settings, int length, int pool, int largest_set)
+      : settings(settings),
+        length(length),
+        trained_scores(scratch.take(pool)),
+        pool_work(scratch.take(pool)),
+        moved(scratch.take(size())),
+        linear(scratch, size(), length * per(), pool, 3 * largest_set * per()),
+        descent(scratch, settings.problem.head, length * per()),
+        loss(scratch, length * per()),
+        rows(scratch, settings.problem, length * per(), pool),
+        factor(with_inverse(scratch), size()) {
+    linear.directions = scratch.matrix(3 * largest_set * per(), size());
+    linear.z =
+        kExact ? rows.columns.jacobian() : scratch.matrix(size(), most(size(), linear.first_pool + pool));
+  }
+
+  CF_ANYWHERE int size() const { return settings.problem.head.size; }
+  CF_ANYWHERE int per() const { return kExact ? 1 : settings.problem.per; }
+
+  // False if the numbers broke down.
+  CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* pool, int pool_size) {
+    const Problem& problem = settings.problem;
+    linear.pool = pool_size;
+    rows.gather_all(team, user, pool, pool_size);
+    rows.linearise(team, rows.vector, relu(), pool_size);
+    copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
+    loss.begin(team, rows, settings.compliance ? settings.compliance + problem.begin[user] * per() : nullptr);
+    const float condition = factor_system(team);
+    if constexpr (!kExact) factor.invert(team, descent.inverse, linear.z);
+    linear.begin(team, factor, rows.columns);
+    return is_finite(condition) && is_finite(dot(linear.value, linear.value, rows.count));
+  }
+
+  // Back to the whole history.
+  CF_FUNCTION void reset(Team team) {
+    absent = 0;
+    if constexpr (!kExact) {
+      fill(team, loss.present, rows.count, 1.f);
+      if (!at_trained_vector) return linearise_at(team, rows.vector);
+    }
+    linear.rewind(team);
+  }
+
+  // Removes an interaction (sign +1) or lets it return (sign −1).
+  CF_INLINE void toggle(Team team, int interaction, float sign) {
+    for (int i = 0; i < per(); ++i) linear.toggle(team, interaction * per() + i, sign);
+    if constexpr (!kExact) mark(team, interaction, sign);
+  }
+
+  // The open interaction whose removal does most for the goal.
+  CF_FUNCTION Best best_removal(Team team, const Goal& goal, const float* open) const {
+    goal.soft_gradient(team, linear.scores(), settings.temperature, pool_work);
+    linear.set_objective(team, pool_work);
+    if (per() > 1)
+      each_lanes(team, rows.count, [&](int r) CF_LAMBDA { store(descent.pull + r, linear.gain(r)); });
+    return arg_max(team, length, [&](int j) CF_LAMBDA {
+      const auto owned = [&](int lane) CF_LAMBDA {
+        return settings.problem.owned_sum(descent.pull, least(j + lane, length - 1));
+      };
+      const Lanes gain = per() > 1 ? per_lane(owned) : linear.gain(j);
+      return load(open + j) > 0.f ? gain : splat(-kInfinity);
+    });
+  }
+
+  CF_INLINE Verdict guess(const Goal& goal) const {
+    return goal.judge(linear.scores(), trained_scores, settings.margin);
+  }
+
+  CF_FUNCTION Verdict guess_return(Team team, const Goal& goal, int interaction) const {
+    copy(team, pool_work, linear.scores(), linear.pool);
+    for (int i = 0; i < per(); ++i) linear.preview_return(team, interaction * per() + i, pool_work);
+    return goal.judge(pool_work, trained_scores, settings.margin);
+  }
+
+  // The worse verdict of the refits. The second is spared if the first neither accepts the set nor gives it
+  // a lead above `lead_worth_knowing`.
+  CF_FUNCTION Verdict judge(Team team, const Goal& goal, float lead_worth_knowing) {
+    if constexpr (kExact) return guess(goal);
+    const Columns& columns = rows.columns;
+    Verdict verdict{kInfinity, kInfinity};
+    for (int i = 0; i < settings.opinion_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
+         ++i) {
+      descent.run(team, rows, loss, settings.opinions[i], length - absent, settings.anchored);
+      if (i == 0) copy(team, moved, descent.point, size());
+      columns.head.lift_vector(team, descent.point, columns.lifted);
+      each_lanes(team, linear.pool,
+                 [&](int r) CF_LAMBDA { columns.evaluate(descent.point, linear.first_pool + r); });
+      const Verdict own = goal.judge(columns.score + linear.first_pool, trained_scores, settings.margin);
+      if (i == 0 || own.surplus < verdict.surplus)
+        copy(team, pool_work, columns.score + linear.first_pool, linear.pool);
+      verdict = is_finite(own.surplus) ? verdict.worse(own) : Verdict{};
+    }
+    return verdict;
+  }
+
+  // Judges the set without one of its interactions, which returns for good if the set is still accepted.
+  CF_FUNCTION Verdict try_return(Team team, const Goal& goal, int interaction, Verdict guessed) {
+    Verdict verdict = guessed;
+    if constexpr (!kExact) {
+      mark(team, interaction, -1.f);
+      verdict = judge(team, goal, kInfinity);
+      mark(team, interaction, 1.f);
+    }
+    if (verdict.accepted()) toggle(team, interaction, -1.f);
+    return verdict;
+  }
+
+  // Lets the linear model continue from the last `judge`, and from its less favourable scores.
+  CF_INLINE void follow_refit(Team team) {
+    if constexpr (!kExact) {
+      if (settings.tune[0] > 0) linearise_at(team, moved);
+      if (settings.tune[1] > 0) copy(team, linear.scores(), pool_work, linear.pool);
+    }
+  }
+
+  // `state` is what `vector_of` needs to give the vector of the last set judged.
+  CF_INLINE const float* state() const { return kExact ? linear.move : moved; }
+  CF_INLINE void vector_of(Team team, float* saved_state, float* out) const {
+    if constexpr (kExact) factor.backward(team, saved_state);
+    each(team, size(), [&](int k) CF_LAMBDA { out[k] = saved_state[k] + (kExact ? rows.vector[k] : 0.f); });
+  }
+
+ private:
+  CF_ANYWHERE Scratch& with_inverse(Scratch& scratch) {
+    descent.inverse = scratch.matrix(kExact ? 0 : size(), size());
+    return scratch;
+  }
+
+  CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.opinions[0].softness); }
+
+  CF_INLINE void mark(Team team, int interaction, float sign) {
+    absent += int(sign);
+    each(team, per(), [&](int i) CF_LAMBDA { loss.present[interaction * per() + i] = sign < 0.f; });
+  }
+
+  // Hands the linearised rows to the linear model, and factors the system of those present.
+  CF_FUNCTION float factor_system(Team team) const {
+    const Problem& problem = settings.problem;
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      const Lanes give = loss.give_at(settings.opinions[0].yield, r), trained = load(loss.trained_slope + r);
+      store(linear.start_value + r, trained + give * (load(rows.slope + r) - trained));
+      store(linear.weight + r, give * load(rows.bend + r));
+      store(descent.pull + r, give * load(rows.bend + r) * load(loss.present + r));
+    });
+    problem.start_system(team, factor.u);
+    rows.add_to(team, factor.u, descent.pull);
+    return factor.factor(team, factor.u, problem.penalty(length - absent) + problem.damping);
+  }
+
+  CF_FUNCTION void linearise_at(Team team, const float* vector) {
+    at_trained_vector = vector == rows.vector;
+    rows.linearise(team, vector, relu(), linear.pool);
+    factor_system(team);
+    linear.begin(team, factor, rows.columns);
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,74 @@
+// What a set has to achieve, judged on the scores of a pool of the user's best items.
+#pragma once
+
+#include "core/collective.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct Margin {
+  float base;   // in units of the score
+  float share;  // of how far the set moves the gap, since the estimate's error grows with that
+};
+
+struct Verdict {
+  float lead = -kInfinity;
+  float surplus = -kInfinity;  // the lead beyond the margin
+
+  CF_INLINE bool accepted() const { return surplus > 0.f; }
+  CF_INLINE Verdict worse(Verdict other) const {
+    return {least(lead, other.lead), least(surplus, other.surplus)};
+  }
+};
+
+// The item in `slot` has to pass (sign +1) or fall behind (sign −1) the rank-th best of the others.
+struct Goal {
+  int pool, slot, rank;
+  float sign;
+  int opponent;  // the slot that holds that rank in the trained model
+
+  CF_INLINE static Goal put_first(int pool, int slot) { return {pool, slot, 1, 1.f, 0}; }
+  CF_INLINE static Goal push_out(int pool, int slot, int top_n) { return {pool, slot, top_n, -1.f, top_n}; }
+
+  CF_INLINE Lanes others(const float* scores, int i) const {
+    return positions(i) == float(slot) ? splat(-kInfinity) : before(i, pool, load(scores + i), -kInfinity);
+  }
+
+  // The score to beat. Every group works it out for itself.
+  CF_INLINE float bar(const float* scores) const {
+    Lanes best = splat(-kInfinity);
+    for (int i = 0; i < pool; i += kLanes) {
+      const Lanes own = others(scores, i);
+      Lanes at_least_as_good = splat(1.f);
+      if (rank > 1) {
+        at_least_as_good = Lanes{};
+        for (int j = 0; j < pool; ++j)
+          at_least_as_good += j != slot ? (scores[j] >= own ? splat(1.f) : Lanes{}) : Lanes{};
+      }
+      best = larger(best, at_least_as_good >= float(rank) ? own : splat(-kInfinity));
+    }
+    return lane_max(best);
+  }
+
+  CF_INLINE Verdict judge(const float* scores, const float* trained, Margin margin) const {
+    const float lead = sign * (scores[slot] - bar(scores));
+    const float change = scores[slot] - scores[opponent] - (trained[slot] - trained[opponent]);
+    return {lead, lead - margin.base - margin.share * most(change, -change)};
+  }
+
+  // weights ← the derivative of a soft lead by each score: the slot against the items near the bar.
+  CF_INLINE void soft_gradient(Team team, const float* scores, float temperature, float* weights) const {
+    const float level = bar(scores);
+    const auto nearness = [&](int i) CF_LAMBDA {
+      const Lanes own = others(scores, i);
+      return own > -kInfinity ? decay(-magnitude(own - level) / temperature) : Lanes{};
+    };
+    Lanes total{};
+    for (int i = 0; i < pool; i += kLanes) total += nearness(i);
+    const float scale = -sign / lane_sum(total);
+    each_lanes(team, pool, [&](int i) CF_LAMBDA {
+      store(weights + i, positions(i) == float(slot) ? splat(sign) : scale * nearness(i));
+    });
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

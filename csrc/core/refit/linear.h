@@ -1,0 +1,123 @@
+// The linearised user problem while rows leave and return, one rank-one update each.
+// For a quadratic problem it is exact.
+//
+// Columns are whitened, Z = U⁻ᵀJ, so the system starts as the identity and its inverse stays
+// I + Σ βₜ·zₜzₜᵀ. Removing row j moves the vector by A⁻¹J_j·slope_j/(1 − w_j·leverage_j).
+#pragma once
+
+#include "core/problem.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct LinearModel {
+  int size, rows, first_pool, pool;
+  int updates = 0;
+  float *along, *move, *overlap, *strength;
+  // By column. A row's value is its slope, present or not; a pool item's is its score, and its weight is 1.
+  float *value, *weight, *leverage, *start_value, *start_leverage;
+  Matrix directions;  // zₜ
+  Matrix z;
+
+  CF_ANYWHERE LinearModel(Scratch& scratch, int size, int rows, int pool, int most_updates)
+      : size(size),
+        rows(rows),
+        first_pool(whole_lanes(rows)),
+        pool(pool),
+        along(scratch.take(size)),
+        move(scratch.take(size)),
+        overlap(scratch.take(most_updates)),
+        strength(scratch.take(most_updates)),
+        value(scratch.take(first_pool + pool)),
+        weight(scratch.take(first_pool + pool)),
+        leverage(scratch.take(first_pool + pool)),
+        start_value(scratch.take(first_pool + pool)),
+        start_leverage(scratch.take(first_pool + pool)) {}
+
+  CF_INLINE int columns() const { return first_pool + pool; }
+  CF_INLINE float* scores() const { return value + first_pool; }
+
+  // Call with the rows' start_value and weight set, and `factor` holding the system.
+  CF_FUNCTION void begin(Team team, const Cholesky& factor, const Columns& source) {
+    const Matrix jacobian = source.jacobian();
+    each_lanes(team, columns(), [&](int r) CF_LAMBDA {
+      store(start_leverage + r, factor.whiten([&](int k) CF_LAMBDA { return load(jacobian[k] + r); }, z, r));
+      if (r >= first_pool) store(start_value + r, load(source.score + r)), store(weight + r, splat(1.f));
+    });
+    rewind(team);
+  }
+
+  CF_INLINE void rewind(Team team) {
+    updates = 0;
+    each_lanes(team, most(columns(), size), [&](int r) CF_LAMBDA {
+      if (r < columns())
+        store(value + r, load(start_value + r)), store(leverage + r, load(start_leverage + r));
+      if (r < size) store(move + r, Lanes{});
+    });
+  }
+
+  // How far the vector moves along A⁻¹J_j when row j leaves (sign +1) or returns (sign −1).
+  CF_INLINE float stride(int row, float sign) const {
+    return sign / most(1.f - sign * weight[row] * leverage[row], kSlack);
+  }
+
+  CF_FUNCTION void toggle(Team team, int row, float sign) {
+    float* direction = directions[updates];
+    aim_at(team, row, direction);
+    const float beta = weight[row] * stride(row, sign), alpha = value[row] * stride(row, sign);
+    each_lanes(team, most(columns(), size), [&](int r) CF_LAMBDA {
+      if (r < size) store(move + r, load(move + r) + alpha * load(direction + r));
+      if (r >= columns()) return;
+      const Lanes coupling = combine(direction, size, z, r);
+      store(value + r, load(value + r) + alpha * load(weight + r) * coupling);
+      store(leverage + r, load(leverage + r) + beta * coupling * coupling);
+      if (r == 0) put_once(strength + updates, beta);
+    });
+    ++updates;
+  }
+
+  // out += the change of the pool's scores if this row returned.
+  CF_FUNCTION void preview_return(Team team, int row, float* out) const {
+    aim_at(team, row, along);
+    const float alpha = value[row] * stride(row, -1.f);
+    each_lanes(team, pool, [&](int i) CF_LAMBDA {
+      store(out + i, load(out + i) + alpha * combine(along, size, z, first_pool + i));
+    });
+  }
+
+  // Prepares `gain` for the objective Σᵢ pool_weights[i]·score[i].
+  CF_FUNCTION void set_objective(Team team, const float* pool_weights) const {
+    row_sums(
+        team, size, pool,
+        [&](int k, int i) CF_LAMBDA { return load(z[k] + first_pool + i) * load(pool_weights + i); },
+        [&](int k, float total) CF_LAMBDA { along[k] = total; });
+    apply_inverse(team, along);
+  }
+
+  // What removing each of these rows adds to the objective.
+  CF_INLINE Lanes gain(int r) const {
+    return combine(along, size, z, r) * load(value + r) /
+           larger(1.f - load(weight + r) * load(leverage + r), splat(kSlack));
+  }
+
+ private:
+  static constexpr float kSlack = 1e-4f;
+
+  CF_INLINE void aim_at(Team team, int row, float* direction) const {
+    each(team, size, [&](int k) CF_LAMBDA { direction[k] = z[k][row]; });
+    apply_inverse(team, direction);
+  }
+
+  CF_INLINE void apply_inverse(Team team, float* x) const {
+    if (updates == 0) return;
+    each_group(team, updates,
+               [&](int t) CF_LAMBDA { put_once(overlap + t, strength[t] * dot(directions[t], x, size)); });
+    each_lanes(team, size, [&](int k) CF_LAMBDA {
+      Lanes total = load(x + k);
+      CF_UNROLL_4
+      for (int t = 0; t < updates; ++t) total += overlap[t] * load(directions[t] + k);
+      store(x + k, total);
+    });
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

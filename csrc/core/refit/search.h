@@ -1,0 +1,197 @@
+// Refit's search: for each goal, grow a set greedily until the estimate accepts it, then prune it.
+// The smallest accepted set wins. Failing that, the set with the largest positive lead is `weak`.
+//
+// pool: [users][pool] items, the explained one's rivals best first, negative past a user's last.
+// Without `subject` the goals are to put one of slots 1 to k − 1 first; with it, to push that slot out of the
+// top k.
+#pragma once
+
+#include "core/answer.h"
+#include "core/refit/estimate.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+template <bool kExact>
+struct RefitSearch {
+  static constexpr int kTeamsPerProcessor = 4;
+
+  RefitSettings settings;
+  Answers answers;
+  const int32_t *pool, *subject;
+  float *moved, *surplus;
+  int pool_capacity, k;
+
+  explicit RefitSearch(const Arguments& args)
+      : settings(args),
+        answers(args),
+        pool(args.pointer<int32_t>("pool")),
+        subject(args.pointer<int32_t>("subject")),
+        moved(args.pointer<float>("moved")),
+        surplus(args.pointer<float>("surplus")),
+        pool_capacity(args.size("pool", 1)),
+        k(args.number("k")) {}
+
+  Queue queue(const Arguments& args) const { return Queue::ragged(args); }
+
+  struct Work {
+    int32_t* chosen;
+    float *removable, *open, *best_state, *promise;
+    Estimate<kExact> estimate;
+    int size = 0;
+    int best_size = 0;
+    Verdict best{0.f, -kInfinity};
+  };
+  CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
+    const int limit = answers.size_limit(length);
+    return {scratch.take<int32_t>(limit),
+            scratch.take(length),
+            scratch.take(length),
+            scratch.take(settings.problem.head.size),
+            scratch.take(k),
+            Estimate<kExact>(scratch, settings, length, pool_capacity, limit)};
+  }
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t user) const {
+    const int length = work.estimate.length;
+    const int32_t* own = pool + user * pool_capacity;
+    int items = pool_capacity;
+    while (items > 0 && own[items - 1] < 0) --items;
+    if (items < (subject ? k + 1 : 2)) return answers.put(team, user, kNoCandidates);
+    if (length == 0) return answers.put(team, user, kNoHistory);
+    if (!work.estimate.begin(team, user, own, items)) return answers.put(team, user, kFailed);
+    answers.put(team, user, kNone);
+    answers.mark_removable(team, work.removable, settings.problem.begin[user], length);
+
+    const int goals = subject ? 1 : least(k, items) - 1;
+    const auto goal = [&](int i) CF_LAMBDA {
+      return subject ? Goal::push_out(items, subject[user], k) : Goal::put_first(items, i + 1);
+    };
+    // Refits are dear, so the linear model first says which goals look easiest.
+    int easiest = answers.size_limit(length);
+    for (int i = 0; i < goals; ++i) {
+      const int size =
+          kExact || goals == 1
+              ? 0
+              : linear_size(team, work, goal(i), least<int>(2 * easiest + 2, answers.size_limit(length)));
+      easiest = least(easiest, size);
+      once(team, [&]() CF_LAMBDA { work.promise[i] = -float(size); });
+    }
+    for (int turn = 0; turn < goals; ++turn) {
+      const Best next = arg_max(
+          team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
+      if (work.best.accepted() && -next.value > work.best_size * settings.tune[2] + settings.tune[3]) break;
+      once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
+      grow(team, work, user, goal(next.position));
+    }
+    // Greedy choices can miss a smaller set. Where that is cheap, start again without the first one.
+    if (kExact && length <= settings.tune[7]) {
+      for (int i = 0; i < goals; ++i) {
+        answers.mark_removable(team, work.removable, settings.problem.begin[user], length);
+        for (int restart = 0; restart < settings.tune[8]; ++restart) {
+          const int first = grow(team, work, user, goal(i));
+          if (first < 0) break;
+          once(team, [&]() CF_LAMBDA { work.removable[first] = 0.f; });
+        }
+      }
+    }
+    if (work.best_size == 0) return;
+    work.estimate.vector_of(team, work.best_state, moved + user * settings.problem.head.size);
+    once(team, [&]() CF_LAMBDA { surplus[user] = work.best.surplus; });
+  }
+
+ private:
+  CF_INLINE void start_over(Team team, Work& work) const {
+    work.size = 0;
+    work.estimate.reset(team);
+    each_lanes(team, work.estimate.length,
+               [&](int j) CF_LAMBDA { store(work.open + j, load(work.removable + j)); });
+  }
+
+  CF_FUNCTION bool remove_next(Team team, Work& work, const Goal& goal) const {
+    const Best next = work.estimate.best_removal(team, goal, work.open);
+    if (!(next.value > 0.f)) return false;
+    work.estimate.toggle(team, next.position, 1.f);
+    once(team, [&]() CF_LAMBDA { work.open[next.position] = 0.f, work.chosen[work.size] = next.position; });
+    ++work.size;
+    return true;
+  }
+
+  // The size at which the linear model alone accepts a set, or limit + 1.
+  CF_INLINE int linear_size(Team team, Work& work, const Goal& goal, int limit) const {
+    start_over(team, work);
+    while (work.size < limit && remove_next(team, work, goal)) {
+      if (work.estimate.guess(goal).accepted()) return work.size;
+    }
+    return limit + 1;
+  }
+
+  // Returns the first interaction taken, or −1.
+  CF_FUNCTION int grow(Team team, Work& work, int64_t user, const Goal& goal) const {
+    const int limit = work.best.accepted() ? work.best_size - 1 : answers.size_limit(work.estimate.length);
+    if (limit == 0) return -1;
+    start_over(team, work);
+    int first = -1;
+    for (int judged = 0; work.size < limit;) {
+      const bool stuck = !remove_next(team, work, goal);
+      if (work.size == judged) break;
+      if (first < 0) first = work.chosen[0];
+      if constexpr (!kExact) {
+        const bool close = work.estimate.guess(goal).surplus > -settings.tune[4] * settings.margin.base;
+        const bool overdue = work.size - judged >= settings.tune[5] ||
+                             (!work.best.accepted() && (stuck || work.size == limit));
+        if (stuck && !close && !overdue) break;
+        if (!close && !overdue) continue;
+      }
+      judged = work.size;
+      const Verdict verdict =
+          work.estimate.judge(team, goal, work.best.accepted() ? kInfinity : work.best.lead);
+      if (verdict.accepted() || (!work.best.accepted() && verdict.lead > work.best.lead))
+        keep(team, work, user, goal, verdict);
+      if (verdict.accepted() && work.size == 1) break;
+      work.estimate.follow_refit(team);
+      if (verdict.accepted()) {
+        prune(team, work, user, goal);
+        break;
+      }
+    }
+    return first;
+  }
+
+  // Lets the least useful interactions return while the set stays accepted.
+  CF_FUNCTION void prune(Team team, Work& work, int64_t user, const Goal& goal) const {
+    const float doubt = kExact ? 0.f : settings.tune[6] * settings.margin.base;
+    int failures = 0;
+    while (work.size > 1 && failures < settings.tune[9]) {
+      int spare = -1;
+      Verdict guessed{0.f, -doubt};
+      for (int i = 0; i < work.size; ++i) {
+        if (work.open[work.chosen[i]] < 0.f) continue;  // marked below as needed
+        const Verdict without = work.estimate.guess_return(team, goal, work.chosen[i]);
+        if (without.surplus > guessed.surplus) spare = i, guessed = without;
+      }
+      if (spare < 0) return;
+      const int interaction = work.chosen[spare];
+      const Verdict verdict = work.estimate.try_return(team, goal, interaction, guessed);
+      if (!verdict.accepted()) {
+        once(team, [&]() CF_LAMBDA { work.open[interaction] = -1.f; });
+        ++failures;
+        continue;
+      }
+      --work.size;
+      once(team, [&]() CF_LAMBDA {
+        for (int i = spare; i < work.size; ++i) work.chosen[i] = work.chosen[i + 1];
+      });
+      keep(team, work, user, goal, verdict);
+      work.estimate.follow_refit(team);
+    }
+  }
+
+  CF_INLINE void keep(Team team, Work& work, int64_t user, const Goal& goal, Verdict verdict) const {
+    work.best = verdict, work.best_size = work.size;
+    copy(team, work.best_state, work.estimate.state(), settings.problem.head.size);
+    answers.put(team, user, verdict.accepted() ? kFound : kWeak, work.chosen, work.size, goal.slot,
+                verdict.lead);
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

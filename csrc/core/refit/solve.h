@@ -1,0 +1,75 @@
+// The user's vector without given interactions (what-if), or for a history never trained on (fold-in).
+#pragma once
+
+#include "core/refit/descent.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct RefitVector {
+  static constexpr int kTeamsPerProcessor = 4;
+
+  Problem problem;
+  const float* compliance;
+  const uint8_t* absent;  // by interaction; may be null
+  float* moved;
+  Opinion opinion;
+  int rounds;  // each builds the system anew where the last one ended
+  bool anchored;
+
+  explicit RefitVector(const Arguments& args)
+      : problem(args),
+        compliance(args.pointer<float>("compliance")),
+        absent(args.pointer<uint8_t>("absent")),
+        moved(args.pointer<float>("moved")),
+        opinion(Opinion::read(args, 0)),
+        rounds(args.number("rounds")),
+        anchored(args.number("anchored")) {}
+
+  Queue queue(const Arguments& args) const { return Queue::ragged(args); }
+
+  struct Work {
+    Descent descent;
+    Yielding loss;
+    Rows rows;
+    Cholesky factor;
+    Matrix spare;
+  };
+  CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
+    const int size = problem.head.size, rows = length * problem.per;
+    Work work{Descent(scratch, problem.head, rows), Yielding(scratch, rows), Rows(scratch, problem, rows),
+              Cholesky(scratch, size), scratch.matrix(size, size)};
+    work.descent.inverse = scratch.matrix(size, size);
+    return work;
+  }
+
+  CF_FUNCTION void run(Team team, Work& work, int64_t user) const {
+    const int size = problem.head.size;
+    const int64_t begin = problem.begin[user];
+    Rows& rows = work.rows;
+    const Yielding& loss = work.loss;
+    rows.gather_all(team, user, nullptr, 0);
+    for (int round = 0; round < rounds; ++round) {
+      rows.linearise(team, rows.vector, problem.relu(opinion.softness));
+      loss.begin(team, rows, compliance ? compliance + begin * problem.per : nullptr);
+      if (absent)
+        each(team, rows.count, [&](int r) CF_LAMBDA { loss.present[r] = !absent[begin + r / problem.per]; });
+      const int interactions =
+          int(sum(team, rows.count,
+                  [&](int r) CF_LAMBDA { return before(r, rows.count, load(loss.present + r)); })) /
+          problem.per;
+      float* weight = work.descent.pull;
+      each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+        store(weight + r, load(loss.present + r) * loss.give_at(opinion.yield, r) * load(rows.bend + r));
+      });
+      problem.start_system(team, work.factor.u);
+      rows.add_to(team, work.factor.u, weight);
+      work.factor.factor(team, work.factor.u, problem.penalty(interactions) + problem.damping);
+      work.factor.invert(team, work.descent.inverse, work.spare);
+      work.descent.run(team, rows, loss, opinion, interactions, anchored);
+      copy(team, rows.vector, work.descent.point, size);
+    }
+    copy(team, moved + user * size, rows.vector, size);
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

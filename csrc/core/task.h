@@ -1,0 +1,92 @@
+// What a back end needs to run a kernel. A kernel is a struct of its arguments with
+//   plan(scratch, length)     its working arrays for a history of that length
+//   run(team, work, index)    one task, such as one user
+//   kTeamsPerProcessor        how many teams should share a GPU multiprocessor
+#pragma once
+
+#include "bindings/arguments.h"
+#include "core/collective.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+// Rows of numbers whose columns lie across the lanes.
+struct Matrix {
+  float* data;
+  int stride;
+
+  CF_INLINE float* operator[](int row) const { return data + int64_t(row) * stride; }
+  CF_ANYWHERE Matrix from(int row, int column = 0) const {
+    return {data + int64_t(row) * stride + column, stride};
+  }
+};
+
+// Hands out a team's memory: from the fast pool (a block's shared memory) what fits, in the order asked for.
+class Scratch {
+ public:
+  struct Bytes {
+    size_t fast, slow;
+  };
+
+  CF_ANYWHERE Scratch(char* fast, size_t fast_capacity, char* slow)
+      : fast_(fast), slow_(slow), fast_capacity_(fast_capacity) {}
+
+  // Padded to whole lanes.
+  template <class T = float>
+  CF_ANYWHERE T* take(int64_t count) {
+    const size_t bytes = round_up<size_t>(count, most(kLanes, 16)) * sizeof(T);
+    const bool fits = used_.fast + bytes <= fast_capacity_;
+    const uintptr_t address = fits ? uintptr_t(fast_) + used_.fast : uintptr_t(slow_) + used_.slow;
+    used_.fast += fits ? bytes : 0;
+    used_.slow += fits ? 0 : bytes;
+    return reinterpret_cast<T*>(address);
+  }
+
+  CF_ANYWHERE Matrix matrix(int rows, int columns) {
+    int stride = whole_lanes(columns);
+    // A stride of many cache lines that is a power of two would put a column into a few cache sets.
+    if (Team::kThreads == 1 && stride % 64 == 0) stride += 16;
+    return {take(int64_t(rows) * stride), stride};
+  }
+
+  CF_ANYWHERE Bytes used() const { return used_; }
+
+ private:
+  char *fast_, *slow_;
+  size_t fast_capacity_;
+  Bytes used_{0, 0};
+};
+
+// The tasks of one launch. With `length`, they are ragged and run longest first.
+struct Queue {
+  int64_t count;
+  const int64_t* order = nullptr;
+  const int64_t* length = nullptr;
+  const int64_t* longest = nullptr;  // on the host: the first `listed` lengths in that order
+  int64_t listed = 0;
+
+  static Queue ragged(const Arguments& args) {
+    return {args.size("length", 0), args.pointer<int64_t>("order"), args.pointer<int64_t>("length"),
+            args.pointer<int64_t>("longest"), args.size("longest", 0)};
+  }
+};
+
+// Enough for the task at this place in the queue and for all later ones.
+template <class Task>
+Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place, size_t fast_capacity) {
+  Scratch counter(nullptr, fast_capacity, nullptr);
+  task.plan(counter, queue.length ? queue.longest[least(place, queue.listed - 1)] : 0);
+  return counter.used();
+}
+
+template <class Task>
+CF_INLINE void run_task(Team team, const Task& task, const Queue& queue, int64_t place, Scratch scratch) {
+  const int64_t index = queue.order ? queue.order[place] : place;
+  auto work = task.plan(scratch, queue.length ? queue.length[index] : 0);
+  task.run(team, work, index);
+  team.sync();
+}
+
+// As in cfrec_fast/ops/status.py.
+enum Status : int8_t { kFound, kWeak, kNone, kNoHistory, kNoCandidates, kFailed };
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,94 @@
+// Forward and backward through the network for a chunk of the batch's rows. The first layer is not here:
+// it splits into a user part and an item part, which entity_pass.h computes once each.
+#pragma once
+
+#include "core/training/state.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct RowPass : TrainingState {
+  static constexpr int kTeamsPerProcessor = 6;
+  static constexpr int kStretch = Team::kThreads == 1 ? 256 : 128;
+
+  struct Work {
+    float *sums, *error;
+    Matrix hidden, delta;
+  };
+  CF_ANYWHERE Work plan(Scratch& scratch, int) const {
+    return {scratch.take(tail_parameters), scratch.take(kStretch), scratch.matrix(network.units, kStretch),
+            scratch.matrix(network.units, kStretch)};
+  }
+
+  CF_FUNCTION void run(Team team, const Work& work, int64_t task) const {
+    const int replica = task / chunks, begin = task % chunks * chunk_rows;
+    const int end = least<int64_t>(rows, int64_t(begin) + chunk_rows);
+    fill(team, work.sums, tail_parameters, 0.f);
+    for (int start = begin; start < end; start += kStretch) {
+      const int count = least(int(kStretch), end - start);
+      each_lanes(team, count, [&](int r) CF_LAMBDA { through_network(work, replica, start + r, r); });
+      add_weight_gradients(team, work, count);
+    }
+    copy(team, chunk_sums + task * tail_parameters, work.sums, tail_parameters);
+  }
+
+ private:
+  CF_INLINE void through_network(const Work& work, int replica, int row, int r) const {
+    const float* tail = dense_of(replica) + 2 * side_parameters();
+    const Matrix hidden = work.hidden.from(0, r), delta = work.delta.from(0, r);
+    const auto row_of = [&](int lane) CF_LAMBDA { return least(row + lane, rows - 1); };
+    const float* own_heads = heads_of(replica);
+    const int64_t width = head_width();
+    const auto user = [&](int lane) CF_LAMBDA { return own_heads + users[row_of(lane)] * width; };
+    const auto item = [&](int lane) CF_LAMBDA { return own_heads + items[row_of(lane)] * width; };
+
+    Lanes score = splat(tail[0]);
+    read_columns(
+        first,
+        [&](auto read, int lane, int k) CF_LAMBDA { return read(user(lane) + k) + read(item(lane) + k); },
+        [&](int k, Lanes z) CF_LAMBDA { store(hidden[k], z); });
+    score += sum_rows(linear, [&](auto read, int lane, int k) CF_LAMBDA {
+      return read(user(lane) + first + k) * read(item(lane) + first + k);
+    });
+    const auto first_layer = [&](int k) CF_LAMBDA { return Single::read(hidden[k]); };
+    score += network.forward<Single, true>(tail + 4, first_layer, hidden).at[0];
+
+    Lanes error =
+        before(row, rows,
+               (score - per_lane([&](int lane) CF_LAMBDA { return targets[row_of(lane)]; })) * (2.f / rows));
+    if (dropped)
+      error *= per_lane([&](int lane)
+                            CF_LAMBDA { return dropped[replica * all_rows + row_of(lane)] ? 0.f : 1.f; });
+    network.backward(tail + 4, first_layer, hidden, delta, error,
+                     [](Lanes z) CF_LAMBDA { return z > 0.f ? splat(1.f) : Lanes{}; });
+    const int64_t at = int64_t(replica) * batch_capacity + row;
+    store(work.error + r, error);
+    store(errors + at, error);
+    write_columns(first, pulls + at * first, first, [&](int k) CF_LAMBDA { return load(delta[k]); });
+  }
+
+  CF_INLINE void add_weight_gradients(Team team, const Work& work, int count) const {
+    const auto active = [&](int layer) CF_LAMBDA {
+      return [units = work.hidden.from(network.first_unit[layer])](int k, int r)
+                 CF_LAMBDA { return larger(load(units[k] + r), Lanes{}); };
+    };
+    float* sums = work.sums + 4;
+    for (int layer = 1; layer < network.depth; ++layer) {
+      const int inputs = network.width[layer - 1], outputs = network.width[layer];
+      const Matrix weights{sums + network.first_weight[layer], outputs};
+      const auto delta = [units = work.delta.from(network.first_unit[layer])](int m, int r)
+                             CF_LAMBDA { return load(units[m] + r); };
+      add_outer(team, weights, inputs, outputs, Part::kWhole, count, active(layer - 1), delta);
+      row_sums(team, outputs, count, delta,
+               [&](int m, float total) CF_LAMBDA { weights[inputs][m] += total; });
+    }
+    const auto last = active(network.depth - 1);
+    row_sums(
+        team, network.width[network.depth - 1], count,
+        [&](int k, int r) CF_LAMBDA { return last(k, r) * load(work.error + r); },
+        [&](int k, float total) CF_LAMBDA { sums[network.output_weights + k] += total; });
+    const float total = sum(team, count, [&](int r) CF_LAMBDA { return load(work.error + r); });
+    once(team, [&]() CF_LAMBDA { work.sums[0] += total; });
+  }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

@@ -1,0 +1,21 @@
+// On the CPU a team is one thread: a single group of SIMD lanes that never has to wait.
+#pragma once
+
+#include "cpu/lanes.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct Team {
+  static constexpr int kGroups = 1;
+  static constexpr int kThreads = 1;
+  // Users whom one group scores against each stretch of the catalogue while it is in cache.
+  static constexpr int kScanUsers = 64;
+
+  int group() const { return 0; }
+  int thread() const { return 0; }
+  void sync() const {}
+  float* exchange() const { return nullptr; }
+  void set_bits(uint32_t* word, uint32_t bits) const { *word |= bits; }
+};
+
+}  // namespace cfrec::CFREC_LEVEL

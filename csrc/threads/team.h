@@ -1,0 +1,28 @@
+// For tests only: a team of host threads with real barriers, so that a missing barrier in
+// csrc/core shows on a machine without a GPU.
+#pragma once
+
+#include <atomic>
+#include <barrier>
+
+#include "cpu/lanes.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+struct Team {
+  static constexpr int kGroups = 3;
+  static constexpr int kThreads = 3;
+  static constexpr int kScanUsers = 8;
+
+  int rank;
+  std::barrier<>* barrier;
+  float* shared;
+
+  int group() const { return rank; }
+  int thread() const { return rank; }
+  void sync() const { barrier->arrive_and_wait(); }
+  float* exchange() const { return shared; }
+  void set_bits(uint32_t* word, uint32_t bits) const { std::atomic_ref(*word).fetch_or(bits); }
+};
+
+}  // namespace cfrec::CFREC_LEVEL
