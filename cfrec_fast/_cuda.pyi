@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def run(kernel: str, values: dict[str, object], allocate: Callable[[int], int]) -> None: ...

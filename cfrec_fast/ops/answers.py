@@ -1,0 +1,67 @@
+"""What the search kernels return (csrc/core/answer.h)."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.ops.spans import Spans
+from cfrec_fast.ops.status import Status
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One per user. Each has room for its largest possible set, so that a later search can replace it."""
+
+    max_size: int
+    room: Tensor
+    removed: Tensor
+    """From `room[u]` on, `size[u]` positions in that user's history."""
+    size: Tensor
+    slot: Tensor
+    """Where the replacement stands among the items that the search was given."""
+    lead: Tensor
+    status: Tensor
+
+    @classmethod
+    def empty(cls, spans: Spans, max_size: int) -> Self:
+        room = Spans.packed(spans.length.clamp(max=max_size))
+        users, device = len(spans), spans.length.device
+        return cls(
+            max_size,
+            room.begin,
+            removed=torch.empty(room.total, dtype=torch.int32, device=device),
+            size=torch.zeros(users, dtype=torch.int32, device=device),
+            slot=torch.zeros(users, dtype=torch.int32, device=device),
+            lead=torch.full((users,), torch.nan, dtype=torch.float32, device=device),
+            status=torch.full((users,), Status.none, dtype=torch.int8, device=device),
+        )
+
+    def __getitem__(self, which: Tensor) -> "Answers":
+        per_user = (self.size[which], self.slot[which], self.lead[which], self.status[which])
+        return Answers(self.max_size, self.room[which], self.removed, *per_user)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return vars(self)
+
+    @property
+    def sets(self) -> Spans:
+        return Spans(self.room, self.size.long())
+
+    def interactions(self, histories: Spans) -> Tensor:
+        """The sets end to end, as indices into the array that `histories` span."""
+        sets = self.sets
+        return histories.begin[sets.owners()] + self.removed[sets.indices()]
+
+    def replace(self, which: Tensor, others: "Answers") -> None:
+        """Give these users the `others`' answers."""
+        self.removed[Spans(self.room[which], others.size.long()).indices()] = others.removed[
+            others.sets.indices()
+        ]
+        for name in ("size", "slot", "lead", "status"):
+            getattr(self, name)[which] = getattr(others, name)
+
+    def withdraw(self, which: Tensor, status: Status = Status.none) -> None:
+        self.size[which], self.lead[which], self.status[which] = 0, torch.nan, status

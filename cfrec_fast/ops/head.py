@@ -1,0 +1,79 @@
+"""How one side's vectors score the other side's rows (csrc/core/head.h), and the catalogue scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.ops.kernels import round_up
+
+KINK_BAND = 5e-6
+"""ReLU's slope is ½ this close to zero. The narrowest band in which float32 and float64 give the same sets."""
+
+
+def pad(tensor: Tensor, *multiples: int, value: float = 0.0) -> Tensor:
+    """Pad the last dimensions up to these multiples, into new memory."""
+    sizes = zip(tensor.shape[::-1], multiples[::-1], strict=False)
+    extra = [amount for size, multiple in sizes for amount in (0, -size % multiple)]
+    return torch.nn.functional.pad(tensor, extra, value=value).contiguous()
+
+
+def pack_network(layers: Sequence[tuple[Tensor, Tensor]], output: Tensor) -> Tensor:
+    """The layers after the first, shaped as in `torch.nn.Linear`, in the order of csrc/core/network.h."""
+    parts = []
+    for weight, bias in layers:
+        padded = pad(weight, 4, 4)
+        parts += [padded.T.flatten(), pad(bias, 4), padded.flatten()]
+    return torch.cat([*parts, pad(output, 4)])
+
+
+@dataclass(frozen=True)
+class Head:
+    """score = bias + vector.linear · features.linear + network(lift · vector.embedded + features.first)
+
+    A vector is [linear | embedded] and a row of features is [first | linear], each part padded to four.
+    """
+
+    features: Tensor
+    bias: Tensor
+    network: Tensor
+    lift: Tensor
+    lift_transposed: Tensor
+    widths: list[int] = field(default_factory=list)
+
+    @classmethod
+    def dot(cls, features: Tensor, bias: Tensor) -> Self:
+        return cls(
+            pad(features, 4), bias.contiguous(), bias.new_empty(0), bias.new_empty(0, 0), bias.new_empty(0, 0)
+        )
+
+    @classmethod
+    def mlp(
+        cls,
+        *,
+        linear: Tensor,
+        first: Tensor,
+        bias: Tensor,
+        lift: Tensor,
+        layers: Sequence[tuple[Tensor, Tensor]],
+        output: Tensor,
+    ) -> Self:
+        return cls(
+            features=torch.cat([pad(first, 4), pad(linear, 4)], 1),
+            bias=bias.contiguous(),
+            network=pack_network(layers, output),
+            lift=pad(lift, 4, 32),
+            lift_transposed=pad(lift.T, 4, 32),
+            widths=[round_up(len(weight), 4) for weight in (lift, *(weight for weight, _ in layers))],
+        )
+
+    @cached_property
+    def scorer(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("widths", "network", "lift", "lift_transposed")}
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        return {**self.scorer, "features": self.features, "bias": self.bias, "band": KINK_BAND}

@@ -1,0 +1,262 @@
+"""The signatures of `torch.ops.cfrec`. Each kernel's header in csrc/core gives its formula.
+
+In shapes, capital letters are sizes: B problems in the batch, P a vector's size, E its embedded part,
+M rows of the feature table, R rows of all problems, K items per problem.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import torch
+
+from cfrec_fast.ops.signature import Array, Rule, Size, Sizes, define, fits
+
+LARGEST_COUNT = 2**24
+"""The kernels keep positions in a history or in the catalogue as float32."""
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def network_size(widths: list[int]) -> int:
+    return sum((2 * inputs + 1) * outputs for inputs, outputs in pairwise(widths)) + sum(widths[-1:])
+
+
+def array(dtype: torch.dtype, *shape: Size, **options: object) -> Array:
+    return Array(dtype, shape, **options)  # type: ignore[arg-type]
+
+
+floats, ints, longs = partial(array, torch.float32), partial(array, torch.int32), partial(array, torch.int64)
+flags = partial(array, torch.bool, optional=True)
+
+
+def _first(sizes: Sizes) -> int:
+    return sum(sizes["widths"][:1])
+
+
+def _features(sizes: Sizes) -> int:
+    return _first(sizes) + sizes["P"] - sizes["E"]
+
+
+def _padded(sizes: Sizes) -> int:
+    return round_up(sizes["P"], 32)
+
+
+def _interactions(sizes: Sizes) -> int:
+    return sizes["R"] // max(sizes.get("per", 1), 1)
+
+
+WIDTHS_RULE: Rule = (
+    lambda s: len(s["widths"]) <= 8 and all(width > 0 and width % 4 == 0 for width in s["widths"]),
+    "widths must be at most 8 positive multiples of 4",
+)
+_HEAD = {
+    "vectors": floats("B", "P"),
+    "widths": list,
+    "network": floats(lambda s: network_size(s["widths"])),
+    "lift": floats(_first, lambda s: round_up(s["E"], 32)),
+    "lift_transposed": floats("E", lambda s: round_up(_first(s), 32)),
+}
+_HEAD_RULES: list[Rule] = [
+    WIDTHS_RULE,
+    (
+        lambda s: (
+            s["P"] % 4 == s["E"] % 4 == 0 and s["E"] <= s["P"] > 0 and bool(s["E"]) == bool(s["widths"])
+        ),
+        "both parts of a vector must be multiples of 4, and only a network reads an embedded part",
+    ),
+]
+_TABLE = {"features": floats("M", _features), "bias": floats("M"), "band": float}
+_SPANS = {
+    "begin": longs("B", least=0, below=2**62),
+    "length": longs("B", least=0, below=LARGEST_COUNT),
+}
+_SPANS_RULE: Rule = (
+    lambda s: fits(s["begin"], s["length"], _interactions(s)),
+    "begin + length must stay within the rows",
+)
+_PROBLEM = {
+    **_HEAD,
+    **_TABLE,
+    **_SPANS,
+    "rows": ints("R", least=0, below="M"),
+    "against": ints("R", least=0, below="M", optional=True),
+    "target": floats("R"),
+    "curvature": floats("R", optional=True),
+    "precision": floats("P", _padded, optional=True),
+    "penalty": float,
+    "penalty_share": float,
+    "damping": float,
+    "per": int,
+    "logistic": bool,
+}
+_PROBLEM_RULES: list[Rule] = [
+    *_HEAD_RULES,
+    (
+        lambda s: 1 <= s["per"] <= 100 and s["M"] > 0,
+        "per must be from 1 to 100, and features must have a row",
+    ),
+    _SPANS_RULE,
+]
+_REFIT = {
+    "compliance": floats("R", optional=True),
+    "opinions": floats("O", 4, on_host=True),
+    "anchored": bool,
+}
+_REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "opinions must have one row or two")
+_ANSWERS = {
+    "removable": flags(_interactions),
+    "max_size": int,
+    "room": longs("B", least=0, below=2**62),
+    "removed": ints("A", written=True),
+    "size": ints("B", written=True),
+    "slot": ints("B", written=True),
+    "lead": floats("B", written=True),
+    "status": array(torch.int8, "B", written=True),
+}
+_ANSWERS_RULE: Rule = (
+    lambda s: (
+        0 < s["max_size"] <= LARGEST_COUNT and fits(s["room"], s["length"].clamp(max=s["max_size"]), s["A"])
+    ),
+    "max_size must be positive, and removed must have room for each set",
+)
+_START = {"start": longs("B", least=0, below=2**62)}
+_START_RULE: Rule = (
+    lambda s: s["K"] > 0 and fits(s["start"], s["length"], s["I"] // s["K"]),
+    "influence is too short",
+)
+
+define(
+    "top_items",
+    {
+        **_HEAD,
+        **_SPANS,
+        "rows": ints("R", least=0, below="M"),
+        "catalogue": floats("C", lambda s: _features(s) + 1, 32),
+        "place_of_item": ints("M", least=-1, below=lambda s: 32 * s["C"]),
+        "item_at_place": ints(lambda s: 32 * s["C"]),
+        "items": ints("B", "K", written=True),
+        "scores": floats("B", "K", written=True),
+    },
+    [
+        *_HEAD_RULES,
+        _SPANS_RULE,
+        (lambda s: s["C"] % 4 == 0 and 32 * s["C"] <= LARGEST_COUNT, "catalogue must be padded to 128 items"),
+        (lambda s: s["K"] > 0, "items must have a column"),
+    ],
+    ragged=False,
+)
+define(
+    "jacobians",
+    {
+        **_PROBLEM,
+        "scores": floats("R", written=True),
+        "jacobians": floats("R", "P", written=True, optional=True),
+    },
+    _PROBLEM_RULES,
+)
+define("grams", {**_PROBLEM, "grams": floats("B", "P", _padded, written=True)}, _PROBLEM_RULES)
+define(
+    "compliance",
+    {**_PROBLEM, "destination": ints("R", least=0, below="R"), "compliance": floats("R", written=True)},
+    _PROBLEM_RULES,
+)
+define(
+    "newton_step",
+    {
+        **_PROBLEM,
+        "replicas": int,
+        "dropped": flags("replicas", "R"),
+        "relaxation": float,
+        "moved": floats("B", "P", written=True),
+    },
+    [
+        *_PROBLEM_RULES,
+        (
+            lambda s: (
+                s["replicas"] > 0
+                and s["B"] % s["replicas"] == 0
+                and (
+                    s["replicas"] == 1
+                    or (s["against"] is None and fits(s["rows"], torch.tensor(1), s["M"] // s["replicas"]))
+                )
+            ),
+            "vectors and features must hold a whole model for each replica",
+        ),
+    ],
+)
+define(
+    "influence",
+    {
+        **_PROBLEM,
+        **_START,
+        "items": ints("B", "K", least=-1, below="M"),
+        "shift": floats("B", "K", optional=True),
+        "offset": floats("B", "K", optional=True),
+        "decay": float,
+        "influence": floats("I", written=True),
+    },
+    [*_PROBLEM_RULES, _START_RULE],
+)
+define(
+    "item_term",
+    {
+        **_HEAD,
+        **_TABLE,
+        "grams": floats("B", "P", _padded),
+        "owner": ints("T", least=0, below="B"),
+        "partner": ints("T", least=0, below="M"),
+        "shift": floats("T"),
+        "terms": floats("T", written=True),
+    },
+    _HEAD_RULES,
+    ragged=False,
+)
+define(
+    "greedy_search",
+    {
+        "scores": floats("B", "K"),
+        **_SPANS,
+        **_START,
+        "influence": floats("I"),
+        "iterative": bool,
+        **_ANSWERS,
+        "removable": flags("R"),
+    },
+    [_START_RULE, _ANSWERS_RULE, (lambda s: s["removable"] is None or _SPANS_RULE[0](s), _SPANS_RULE[1])],
+)
+define(
+    "refit_vector",
+    {
+        **_PROBLEM,
+        **_REFIT,
+        "absent": flags(_interactions),
+        "rounds": int,
+        "moved": floats("B", "P", written=True),
+    },
+    [*_PROBLEM_RULES, _REFIT_RULE],
+)
+define(
+    "refit_search",
+    {
+        **_PROBLEM,
+        **_REFIT,
+        **_ANSWERS,
+        "pool": ints("B", "K", least=-1, below="M"),
+        "k": int,
+        "subject": ints("B", least=0, below="k", optional=True),
+        "margin": float,
+        "margin_share": float,
+        "temperature": float,
+        "tune": floats(16),
+        "moved": floats("B", "P", written=True),
+        "surplus": floats("B", written=True),
+    },
+    [
+        *_PROBLEM_RULES,
+        _REFIT_RULE,
+        _ANSWERS_RULE,
+        (lambda s: 0 < s["k"] < LARGEST_COUNT, "k must be positive"),
+    ],
+)

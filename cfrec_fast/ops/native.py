@@ -1,0 +1,131 @@
+"""The compiled modules: which one runs, on how many threads and with what memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch  # before _cpu, so that both use torch's OpenMP runtime
+
+from cfrec_fast import _cpu
+from cfrec_fast.errors import DeviceError
+
+Device = str | torch.device
+
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+# OpenMP's threads do not survive a fork: a child that waited for them would hang.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+def simd_levels() -> list[str]:
+    """The levels that this processor can run, slowest first. "threads" is the race-finding test team."""
+    return list(_cpu.levels)
+
+
+def _checked_level(name: str) -> str:
+    if name not in _cpu.levels:
+        usable = ", ".join(simd_levels()[1:])
+        raise DeviceError(f"The SIMD level {name!r} cannot run here. Set CFREC_SIMD to one of: {usable}.")
+    return name
+
+
+_level = _checked_level(os.environ.get("CFREC_SIMD") or simd_levels()[-1])
+
+
+@contextmanager
+def use_simd(name: str) -> Iterator[None]:
+    """Run the whole process's CPU kernels at another level, for tests and benchmarks."""
+    global _level
+    before, _level = _level, _checked_level(name)
+    try:
+        yield
+    finally:
+        _level = before
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keep this thread's kernels on this thread, for callers that bring their own parallelism."""
+    token = _thread_limit.set(1)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+@cache
+def cuda_built() -> bool:
+    return find_spec("cfrec_fast._cuda") is not None
+
+
+def info() -> dict[str, Any]:
+    return {
+        "simd": _level,
+        "threads": torch.get_num_threads(),
+        "cuda_built": cuda_built(),
+        "cuda_available": torch.cuda.is_available(),
+    }
+
+
+def choose_device(name: Device) -> torch.device:
+    """Resolve "auto", "cpu", "cuda" or "cuda:N", or say why it cannot be used."""
+    if name == "auto":
+        return torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise DeviceError(f"Unknown device {name!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if obstacle := _cuda_obstacle(device.index):
+        raise DeviceError(f"{obstacle} Or use device='cpu'.")
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _cuda_obstacle(index: int | None) -> str | None:
+    if not cuda_built():
+        return "cfrec_fast was built without its CUDA kernels. Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
+    if not torch.cuda.is_available():
+        return "torch finds no GPU: it needs an NVIDIA driver and a CUDA build of torch."
+    if index is not None and index >= torch.cuda.device_count():
+        return f"There is no GPU {index}; torch finds {torch.cuda.device_count()}."
+    if torch.cuda.get_device_capability(index) < (8, 0):
+        return (
+            f"The CUDA kernels need compute capability 8.0, which {torch.cuda.get_device_name(index)} lacks."
+        )
+    return None
+
+
+def working_memory(device: torch.device) -> int:
+    """Bytes that one piece of work should keep to."""
+    if device.type == "cpu":
+        return 128 << 20
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 4
+
+
+def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
+    """Call a kernel with checked arguments: numbers, and pairs of an address and a shape."""
+    scratch: list[torch.Tensor] = []
+
+    def allocate(size: int) -> int:
+        scratch.clear()
+        scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
+        return scratch[0].data_ptr()
+
+    if device.type == "cpu":
+        values["threads"] = _thread_limit.get() or torch.get_num_threads()
+        _cpu.levels[_level](kernel, values, allocate)
+        return
+    with torch.cuda.device(device):
+        values["device"] = device.index
+        values["stream"] = (torch.cuda.current_stream().cuda_stream, ())
+        values["scratch_budget"] = working_memory(device)
+        import_module("cfrec_fast._cuda").run(kernel, values, allocate)

@@ -1,0 +1,114 @@
+"""A batch of user problems, or of item problems (csrc/core/problem.h), and the kernels on their blocks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.ops.head import Head
+from cfrec_fast.ops.spans import Spans
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Σ_rows loss + (penalty + penalty_share · interactions)·‖p‖² + pᵀ·precision·p
+
+    Half a row's derivative by its score is curvature · link(score) − target. So a squared error has
+    curvature 1 (or None) and the rating as its target.
+    """
+
+    rows: Tensor
+    """int32 rows of the head's features. An interaction owns `per` consecutive ones; the first is its item."""
+    target: Tensor
+    penalty: float
+    curvature: Tensor | None = None
+    against: Tensor | None = None
+    """For pairwise losses on a dot head: the features that each row's are compared with."""
+    precision: Tensor | None = None
+    """Padded to [4, 32]."""
+    penalty_share: float = 0.0
+    damping: float = 0.0
+    per: int = 1
+    logistic: bool = False
+
+    @cached_property
+    def items(self) -> Tensor:
+        """Each interaction's item."""
+        return self.rows if self.per == 1 else self.rows[:: self.per].contiguous()
+
+
+@dataclass(frozen=True)
+class Problems:
+    """One vector and one span of interactions each. The head and the loss are shared by all."""
+
+    vectors: Tensor
+    spans: Spans
+    head: Head
+    loss: Loss
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __getitem__(self, which: Tensor) -> Self:
+        return replace(self, vectors=self.vectors.index_select(0, which), spans=self.spans[which])
+
+    @property
+    def device(self) -> torch.device:
+        return self.vectors.device
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether removing an interaction is exactly one rank-one update."""
+        return not (self.head.widths or self.loss.logistic or self.loss.per > 1 or self.loss.penalty_share)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        loss = {name: getattr(self.loss, name) for name in Loss.__dataclass_fields__}
+        return {"vectors": self.vectors, **self.spans.arguments, **self.head.arguments, **loss}
+
+    def scores(self) -> Tensor:
+        """The score of every row. Rows outside the spans are left undefined, here and in `jacobians`."""
+        scores = torch.empty_like(self.loss.target)
+        torch.ops.cfrec.jacobians(**self.arguments, scores=scores, jacobians=None)
+        return scores
+
+    def jacobians(self) -> Tensor:
+        jacobians = self.vectors.new_empty(len(self.loss.rows), self.vectors.shape[1])
+        torch.ops.cfrec.jacobians(
+            **self.arguments, scores=torch.empty_like(self.loss.target), jacobians=jacobians
+        )
+        return jacobians
+
+    def pair_scores(self, owners: Tensor, rows: Tensor) -> Tensor:
+        """The score of vector `owners[i]` for row `rows[i]` of the features."""
+        ordered, order = owners.sort(stable=True)
+        distinct, counts = ordered.unique_consecutive(return_counts=True)
+        loss = Loss(rows[order].int(), self.vectors.new_zeros(len(rows)), penalty=0.0)
+        scores = Problems(self.vectors[distinct], Spans.packed(counts), self.head, loss).scores()
+        return torch.empty_like(scores).index_copy_(0, order, scores)
+
+    def grams(self, out: Tensor) -> None:
+        """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
+        torch.ops.cfrec.grams(**self.arguments, grams=out)
+
+    def compliance(self, destination: Tensor) -> Tensor:
+        """How far each row's score yields to a push by moving these vectors, at the row's `destination`."""
+        compliance = torch.zeros_like(self.loss.target)
+        torch.ops.cfrec.compliance(**self.arguments, destination=destination, compliance=compliance)
+        return compliance
+
+    def newton_step(
+        self, *, relaxation: float = 1.0, replicas: int = 1, dropped: Tensor | None = None
+    ) -> Tensor:
+        """The vectors after one Gauss-Newton step, which solves a quadratic problem.
+
+        With `replicas`, the vectors, spans and features are that many models end to end, and `dropped`
+        [replicas, rows] marks the rows that each one lacks.
+        """
+        moved = torch.empty_like(self.vectors)
+        torch.ops.cfrec.newton_step(
+            **self.arguments, replicas=replicas, dropped=dropped, relaxation=relaxation, moved=moved
+        )
+        return moved

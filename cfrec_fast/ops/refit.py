@@ -1,0 +1,83 @@
+"""Refit's kernels (csrc/core/refit) with their constants. docs/methods.md gives the method."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.problems import Problems
+
+TEMPERATURE = 0.03
+TUNE = [1, 0, 1, 1, 1, 8, 1, 20, 3, 2, 30, 0.01, 0.05, 30, 0.005, 0]
+
+
+class Opinion(NamedTuple):
+    """One way to refit; see csrc/core/refit/descent.h."""
+
+    yielding: float
+    softness: float
+    rate: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class Refit:
+    """What refitting needs to know beyond the problems themselves."""
+
+    unit: float = 1.0
+    """The spread of the model's scores over that of a typical five-star model. It scales the constants."""
+    compliance: Tensor | None = None
+    """By row: how far its item gives way. None holds the items fixed."""
+    anchored: bool = False
+    """For models that have not converged: treat the trained vectors as stationary all the same."""
+
+    def search(
+        self,
+        problems: Problems,
+        pool: Tensor,
+        *,
+        k: int,
+        max_size: int,
+        caution: float,
+        removable: Tensor | None,
+        subject: Tensor | None = None,
+    ) -> tuple[Answers, Tensor, Tensor]:
+        """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
+        answers = Answers.empty(problems.spans, max_size)
+        moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
+        base, share = (TUNE[11], TUNE[12]) if problems.head.widths else (TUNE[14], TUNE[15])
+        torch.ops.cfrec.refit_search(
+            **self._arguments(problems),
+            **answers.arguments,
+            pool=pool,
+            k=k,
+            subject=subject,
+            removable=removable,
+            margin=caution * base * self.unit,
+            margin_share=caution * share,
+            temperature=TEMPERATURE * self.unit,
+            tune=torch.tensor(TUNE, dtype=torch.float32, device=problems.device),
+            moved=moved,
+            surplus=surplus,
+        )
+        return answers, moved, surplus
+
+    def vectors(self, problems: Problems, absent: Tensor | None, rounds: int = 1) -> Tensor:
+        """The vectors without the `absent` interactions."""
+        moved = torch.empty_like(problems.vectors)
+        torch.ops.cfrec.refit_vector(**self._arguments(problems), absent=absent, rounds=rounds, moved=moved)
+        return moved
+
+    def _arguments(self, problems: Problems) -> dict[str, Any]:
+        if problems.head.widths:
+            opinions = [Opinion(0.7, 0.002 * self.unit**0.5, 0.7, TUNE[10]), Opinion(0.3, 0.0, 0.3, TUNE[13])]
+        else:
+            opinions = [Opinion(1.0, 0.0, 1.0, 1 if problems.is_quadratic else 12)]
+        return {
+            **problems.arguments,
+            "compliance": self.compliance,
+            "opinions": torch.tensor(opinions, dtype=torch.float32, device="cpu"),
+            "anchored": self.anchored,
+        }
