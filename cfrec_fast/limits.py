@@ -4,7 +4,7 @@ from cfrec_fast.errors import InputError
 
 LIMITS = {
     "users": 2**31 - 1,
-    "items": 2**31 - 1,
+    "items": 16_000_000,
     "history": 1_000_000,  # interactions of one user
     "dim": 1024,
     "hidden width": 2048,

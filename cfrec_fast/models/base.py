@@ -1,0 +1,152 @@
+"""What every model offers. Its only job towards the explainers is to state its user and item problems."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
+from cfrec_fast.models import checks, storage
+from cfrec_fast.models.rows import Rows, as_tensor
+from cfrec_fast.models.scorer import Recommendations, Scorer
+from cfrec_fast.ops.problems import Problems
+
+Weights = Mapping[str, Tensor]
+CPU = torch.device("cpu")
+
+
+class Retrainer(NamedTuple):
+    run: Callable[[Tensor], Iterator[Weights]]
+    """Takes a mask [retrainings, interactions] of what each one lacks, and gives the weights of each."""
+    bytes_each: int
+
+
+class Model(ABC):
+    kind: ClassVar[str]
+    """The model's name in files and on the command line."""
+    converged: bool = True
+    """If not, refit measures a removal's effect against the trained vector as though that were optimal."""
+
+    _data: Interactions | None = None
+    _weights: dict[str, Tensor]
+    _scorer: Scorer | None = None
+    _fingerprint: str | None = None
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The constructor's keywords, with the values that training chose for those left open."""
+
+    @abstractmethod
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]: ...
+
+    @abstractmethod
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        """Every user's vector against the items. `weights` are on the rows' device."""
+
+    @abstractmethod
+    def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
+        """The same with the sides swapped, or None if the model cannot say how its items would move."""
+
+    @abstractmethod
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        """Retrains all parameters. `steps` overrides the protocol's own number of steps or sweeps."""
+
+    @property
+    def data(self) -> Interactions:
+        if self._data is None:
+            raise InputError(f"This {type(self).__name__} has not been trained. Call fit(data) first.")
+        return self._data
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """CPU tensors by name. They belong to the model: copy before changing them."""
+        return self.weights_on(CPU)
+
+    def weights_on(self, device: torch.device) -> dict[str, Tensor]:
+
+        return {name: tensor.to(device) for name, tensor in trained(self)._weights.items()}
+
+    def adopt(self, data: Interactions, weights: Weights) -> Self:
+        """Become the model with these weights for this data."""
+        checks.shapes(weights, self.weight_shapes(data), data)
+        self._data, self._weights = (
+            data,
+            {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
+        )
+        self._scorer = self._fingerprint = None
+        return self
+
+    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
+        """For the model's own weights, or for retrained ones."""
+        return Scorer(self.user_problems(weights or self.weights_on(device), Rows.of(self.data, device)))
+
+    def _own_scorer(self) -> Scorer:
+        self._scorer = self._scorer or self.scorer(CPU)
+        return self._scorer
+
+    def predict(self, users: Any, items: Any) -> np.ndarray:
+        """The score of each user for the item at the same position. One user or one item goes with all."""
+        user_rows, item_rows = self.data.user_rows(users), self.data.item_rows(items)
+        if len(user_rows) != len(item_rows) and 1 not in (len(user_rows), len(item_rows)):
+            raise InputError(
+                f"predict takes pairs, but got {len(user_rows):,} users and {len(item_rows):,} items."
+            )
+        owners, rows = torch.broadcast_tensors(as_tensor(user_rows, CPU), as_tensor(item_rows, CPU))
+        return self._own_scorer().users.pair_scores(owners, rows).numpy()
+
+    def recommend(self, users: Any, n: int = 10, candidates: Any = None) -> Recommendations:
+        """Each user's n best items among those they have not had, and among `candidates` if given."""
+        scorer = self._own_scorer()
+        catalogue = scorer.catalogue(self.candidate_rows(candidates))
+        top = catalogue.top(scorer.users[as_tensor(self.data.user_rows(users), CPU)], limits.check("n", n))
+        return Recommendations.of(self.data, *top, single=np.isscalar(users))
+
+    def candidate_rows(self, candidates: Any) -> Tensor | None:
+        return None if candidates is None else as_tensor(self.data.item_rows(candidates), CPU)
+
+    def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors and the description that make up the model file."""
+        arrays, about_data = self.data.to_arrays()
+        tensors = {
+            **self.weights,
+            **{f"data.{name}": as_tensor(array, CPU) for name, array in arrays.items()},
+        }
+        return tensors, {"model": self.kind, "settings": self.settings, "data": about_data}
+
+    def fingerprint(self) -> str:
+        """A hash of the weights, the data and the settings."""
+        self._fingerprint = self._fingerprint or storage.digest(*self.stored())
+        return self._fingerprint
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file atomically. It contains every user's history."""
+        storage.write(path, *self.stored())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_scorer": None}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
+
+
+def unknown_protocol(model: Model, protocol: str, *known: str) -> InputError:
+    return InputError(
+        f"{type(model).__name__} has no protocol {protocol!r}. Use {' or '.join(map(repr, known))}."
+    )
+
+
+def trained(model: Any) -> Model:
+    """`model`, if it is one of this package's and has been trained."""
+    if not isinstance(model, Model):
+        raise InputError(
+            f"Expected a cfrec_fast model, not {type(model).__name__}. Use cf.load for a model file."
+        )
+    model.data  # noqa: B018 - raises for an untrained model
+    return model

@@ -1,0 +1,31 @@
+"""Opening a model file as the kind of model that it holds."""
+
+import os
+
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError, ModelFileError
+from cfrec_fast.models import storage
+from cfrec_fast.models.base import Model
+from cfrec_fast.models.mf import MF
+from cfrec_fast.models.ncf import NCF
+
+MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, NCF)}
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a file that `model.save` wrote."""
+    tensors, description = storage.read(path)
+    arrays = {
+        name.removeprefix("data."): tensors.pop(name).numpy()
+        for name in list(tensors)
+        if name.startswith("data.")
+    }
+    try:
+        if description["model"] not in MODELS:
+            raise ModelFileError(
+                f"{path} holds a {description['model']!r} model, which this version lacks. Upgrade cfrec_fast."
+            )
+        model = MODELS[description["model"]](**description["settings"])
+        return model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
+    except (InputError, KeyError, TypeError) as error:
+        raise ModelFileError(f"{path} is damaged: {error}") from error

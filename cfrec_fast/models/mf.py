@@ -1,0 +1,174 @@
+"""Matrix factorization with biases, trained by alternating least squares."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits, progress
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.models import checks, health
+from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.rows import Rows, Side
+from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.spans import Spans
+
+WARM_SWEEPS = 12
+_MOST_SWEEPS = 300
+# Going past each least-squares solution reaches the same optimum in a fraction of the sweeps.
+_RELAXATION = 1.6
+_SETTLED = 2e-4
+_OTHER = {"user": "item", "item": "user"}
+
+
+class MF(Model):
+    """Minimises Σ r² + regularization·‖factors and biases‖² around the mean rating.
+
+    By default `regularization` follows the data, and training runs until the scores stand still.
+    """
+
+    kind = "mf"
+
+    def __init__(
+        self, dim: int = 32, regularization: float | None = None, seed: int = 0, *, sweeps: int | None = None
+    ) -> None:
+        self.dim = limits.check("dim", dim)
+        self._asked = self.regularization = (
+            None if regularization is None else checks.positive("regularization", regularization)
+        )
+        self.seed = checks.whole("seed", seed, least=0)
+        self.sweeps = None if sweeps is None else checks.whole("sweeps", sweeps)
+
+    @classmethod
+    def from_weights(cls, data: Interactions, weights: Any, *, regularization: float) -> Self:
+        """From the tensors `user`, `item`, `user_bias`, `item_bias` and `mean`, in the order of the data's IDs."""
+        tensors = checks.tensors(weights)
+        if "mean" in tensors:
+            tensors["mean"] = tensors["mean"].squeeze()
+        model = cls(checks.last_size(tensors, "user"), checks.positive("regularization", regularization))
+        return model.adopt(checks.interactions(data), tensors)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("dim", "regularization", "seed", "sweeps")}
+
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
+        users, items = data.n_users, data.n_items
+        return {
+            "user": (users, self.dim),
+            "item": (items, self.dim),
+            "user_bias": (users,),
+            "item_bias": (items,),
+            "mean": (),
+        }
+
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return self._problems(weights, "user", rows.by_user)
+
+    def item_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return self._problems(weights, "item", rows.by_item)
+
+    def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
+        """A vector is [factors, bias], and it meets the other side's [factors, 1]."""
+        other = _OTHER[own]
+        vectors = pad(torch.cat([weights[own], weights[f"{own}_bias"][:, None]], 1), 4)
+        head = Head.dot(
+            torch.nn.functional.pad(weights[other], (0, 1), value=1.0),
+            weights[f"{other}_bias"] + weights["mean"],
+        )
+        spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
+        return Problems(vectors, spans, head, Loss(side.others, side.values, self.regularization or 0.0))
+
+    def fit(self, data: Interactions, device: Device = "auto") -> Self:
+        rows = Rows.of(checks.interactions(data), choose_device(device))
+        spread = health.rating_spread(data)
+        trained = MF(**self.settings)
+
+        def train(factor: float) -> Scorer:
+            trained.regularization = self._asked or float(
+                f"{factor * _usual_regularization(rows, spread):.3g}"
+            )
+            return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
+
+        health.train_until_personal(train, spread, penalty="regularization", may_mend=self._asked is None)
+        self.regularization = trained.regularization
+        return self.adopt(data, trained.weights)
+
+    def _train(self, rows: Rows, spread: float) -> Weights:
+        (users, items), values = rows.shape, rows.by_user.values
+        noise = torch.randn(
+            items, self.dim, generator=torch.Generator().manual_seed(self.seed), dtype=torch.float32
+        )
+        weights: Weights = {
+            "user": values.new_zeros(users, self.dim),
+            "item": (0.1 * spread**0.5 * noise).to(rows.device),
+            "user_bias": values.new_zeros(users),
+            "item_bias": values.new_zeros(items),
+            "mean": values.mean(dtype=torch.float64).float(),
+        }
+        scores = _probe(weights)
+        for sweep in range(self.sweeps or _MOST_SWEEPS):
+            progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
+            weights = self._sweep(weights, rows, relaxation=_RELAXATION if sweep > 1 else 1.0)
+            health.require_finite(weights, "Rescale the ratings, or raise regularization.")
+            before, scores = scores, _probe(weights)
+            if self.sweeps is None and float((scores - before).square().mean().sqrt()) < _SETTLED * spread:
+                break
+        progress.report("Training", 1, 1)
+        return weights
+
+    def _sweep(
+        self,
+        weights: Weights,
+        rows: Rows,
+        *,
+        relaxation: float = 1.0,
+        dropped: tuple[Tensor, Tensor] | None = None,
+    ) -> Weights:
+        """With `dropped`, by user and by item, the weights are several replicas end to end."""
+        replicas = len(dropped[0]) if dropped else 1
+        for own, side, mask in zip(
+            _OTHER, (rows.by_user, rows.by_item), dropped or (None, None), strict=True
+        ):
+            moved = self._problems(weights, own, side, replicas).newton_step(
+                relaxation=relaxation, replicas=replicas, dropped=mask
+            )
+            weights = {**weights, own: moved[:, : self.dim], f"{own}_bias": moved[:, self.dim]}
+        return weights
+
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        if protocol != "warm":
+            raise unknown_protocol(self, protocol, "warm")
+        rows, trained = Rows.of(self.data, device), self.weights_on(device)
+        source = rows.by_item.source
+
+        def run(dropped: Tensor) -> Iterator[Weights]:
+            replicas, masks = len(dropped), (dropped, dropped[:, source].contiguous())
+            weights: Weights = {
+                name: torch.cat([tensor] * replicas) if tensor.dim() else tensor
+                for name, tensor in trained.items()
+            }
+            for _ in range(steps or WARM_SWEEPS):
+                weights = self._sweep(weights, rows, dropped=masks)
+            for replica in range(replicas):
+                yield {
+                    name: tensor.chunk(replicas)[replica] if tensor.dim() else tensor
+                    for name, tensor in weights.items()
+                }
+
+        return Retrainer(run, bytes_each=2 * len(self.data) + 24 * (self.dim + 4) * sum(rows.shape))
+
+
+def _usual_regularization(rows: Rows, spread: float) -> float:
+    return 12.0 * spread
+
+
+def _probe(weights: Weights) -> Tensor:
+    """The scores of a fixed grid of users and items, which stand still when training has converged."""
+    users, items = (slice(None, None, max(1, len(weights[side]) // 200)) for side in _OTHER)
+    products = weights["user"][users].double() @ weights["item"][items].double().T
+    return products + weights["user_bias"][users, None] + weights["item_bias"][items]

@@ -1,0 +1,217 @@
+"""Neural collaborative filtering (He et al., 2017): an MLP and a generalised dot product side by side."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
+from cfrec_fast.models import checks, health, ncf_schedule
+from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.rows import Rows, Side
+from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.ncf_training import Batches, Trainer
+from cfrec_fast.ops.problems import Loss, Problems
+
+_FIVE_STAR_SPREAD = 1.1
+
+
+class NCF(Model):
+    """Minimises mean(r²) + ½·weight_decay·‖weights‖² + ½·embedding_decay·‖embeddings‖² with Adam.
+
+    By default the decays follow the data, and training runs until the recommendations stand still.
+    With `steps`, it takes exactly that many steps at a constant rate, on batches of `batch_size` or on all data.
+    """
+
+    kind = "ncf"
+
+    def __init__(
+        self,
+        dim: int = 16,
+        hidden: Sequence[int] | None = None,
+        weight_decay: float | None = None,
+        embedding_decay: float | None = None,
+        seed: int = 0,
+        *,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+    ) -> None:
+        self.dim = limits.check("dim", dim)
+        if hidden is None:
+            hidden = (max(dim, 16), max(dim // 2, 8))
+        if not isinstance(hidden, Sequence):
+            raise InputError(f"hidden must list the width of each layer, such as (16, 8), not {hidden!r}.")
+        limits.check("layers", len(hidden))
+        self.hidden = tuple(limits.check("hidden width", width) for width in hidden)
+        self.weight_decay = (
+            None if weight_decay is None else checks.positive("weight_decay", weight_decay, or_zero=True)
+        )
+        self.embedding_decay = (
+            None if embedding_decay is None else checks.positive("embedding_decay", embedding_decay)
+        )
+        self._asked = (self.weight_decay, self.embedding_decay)
+        self.seed = checks.whole("seed", seed, least=0)
+        self.steps = None if steps is None else checks.whole("steps", steps, least=0)
+        self.batch_size = None if batch_size is None else checks.whole("batch_size", batch_size)
+        self.learning_rate = (
+            None if learning_rate is None else checks.positive("learning_rate", learning_rate)
+        )
+
+    @classmethod
+    def from_weights(
+        cls, data: Interactions, weights: Any, *, weight_decay: float, embedding_decay: float | None = None
+    ) -> Self:
+        """From tensors shaped as in `torch.nn.Linear`, in the order of the data's IDs; see `weight_shapes`."""
+        tensors = checks.tensors(weights)
+        hidden = [checks.last_size(tensors, "layers.0.bias")]
+        while (name := f"layers.{len(hidden)}.bias") in tensors:
+            hidden.append(checks.last_size(tensors, name))
+        weight_decay = checks.positive("weight_decay", weight_decay, or_zero=True)
+        model = cls(
+            checks.last_size(tensors, "user_mlp"),
+            hidden,
+            weight_decay,
+            weight_decay if embedding_decay is None else embedding_decay,
+        )
+        return model.adopt(checks.interactions(data), tensors)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = (
+            "dim",
+            "hidden",
+            "weight_decay",
+            "embedding_decay",
+            "seed",
+            "steps",
+            "batch_size",
+            "learning_rate",
+        )
+        return {name: getattr(self, name) for name in names}
+
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
+        """`layers.0` reads [user_mlp, item_mlp], and `out` reads [last hidden, user_gmf·item_gmf]."""
+        shapes: dict[str, tuple[int, ...]] = {}
+        for side, count in (("user", data.n_users), ("item", data.n_items)):
+            shapes[f"{side}_mlp"] = shapes[f"{side}_gmf"] = (count, self.dim)
+        for n, (inputs, outputs) in enumerate(pairwise((2 * self.dim, *self.hidden))):
+            shapes[f"layers.{n}.weight"], shapes[f"layers.{n}.bias"] = (outputs, inputs), (outputs,)
+        return {**shapes, "out.weight": (1, self.hidden[-1] + self.dim), "out.bias": (1,)}
+
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return self._problems(weights, "user", "item", rows.by_user)
+
+    def item_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return self._problems(weights, "item", "user", rows.by_item)
+
+    def _problems(self, weights: Weights, own: str, other: str, side: Side) -> Problems:
+        first_layer = dict(zip(("user", "item"), weights["layers.0.weight"].split(self.dim, 1), strict=True))
+        output, scale = weights["out.weight"][0].split([self.hidden[-1], self.dim])
+        # In float64, so that every device and thread count rounds to the same features.
+        first = weights[f"{other}_mlp"].double() @ first_layer[other].double().T + weights["layers.0.bias"]
+        head = Head.mlp(
+            linear=weights[f"{other}_gmf"] * scale,
+            first=first.float(),
+            bias=weights["out.bias"].expand(len(first)),
+            lift=first_layer[own],
+            layers=[
+                (weights[f"layers.{n}.weight"], weights[f"layers.{n}.bias"])
+                for n in range(1, len(self.hidden))
+            ],
+            output=output,
+        )
+        vectors = torch.cat([pad(weights[f"{own}_gmf"], 4), pad(weights[f"{own}_mlp"], 4)], 1)
+        penalty = len(self.data) * (self.embedding_decay or 0.0) / 2
+        return Problems(vectors, side.spans, head, Loss(side.others, side.values, penalty))
+
+    def fit(self, data: Interactions, device: Device = "auto") -> Self:
+        rows = Rows.of(checks.interactions(data), choose_device(device))
+        spread = health.rating_spread(data)
+        trained = NCF(**self.settings)
+
+        def train(factor: float) -> Scorer:
+            usual = (float(f"{factor * decay:.3g}") for decay in self._usual_decays(data, spread))
+            trained.weight_decay, trained.embedding_decay = (
+                default if asked is None else asked for asked, default in zip(self._asked, usual, strict=True)
+            )
+            trained.adopt(data, trained._initial_weights(data, spread))
+            return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
+
+        if self.steps is None:
+            health.train_until_personal(
+                train, spread, penalty="weight_decay and embedding_decay", may_mend=None in self._asked
+            )
+        else:
+            train(1.0)
+        self.weight_decay, self.embedding_decay = trained.weight_decay, trained.embedding_decay
+        return self.adopt(data, trained.weights)
+
+    def _scales(self, spread: float) -> tuple[float, float]:
+        """The factors on weights and on embeddings that turn a five-star model into one of this spread."""
+        of_weights = (spread / _FIVE_STAR_SPREAD) ** (1 / (2 * len(self.hidden) + 1))
+        return of_weights, of_weights ** len(self.hidden)
+
+    def _usual_decays(self, data: Interactions, spread: float) -> tuple[float, float]:
+        of_weights, of_embeddings = self._scales(spread)
+        of_loss = (spread / _FIVE_STAR_SPREAD) ** 2
+        return 1e-2 * of_loss / of_weights**2, 30 / len(data) * of_loss / of_embeddings**2
+
+    def _initial_weights(self, data: Interactions, spread: float) -> Weights:
+        generator = torch.Generator().manual_seed(self.seed)
+        of_weights, of_embeddings = self._scales(spread)
+        weights = {}
+        for name, shape in self.weight_shapes(data).items():
+            if name.endswith("bias"):
+                weights[name] = torch.zeros(shape, dtype=torch.float32)
+            else:
+                size = of_weights * (2 / shape[1]) ** 0.5 if name.endswith("weight") else of_embeddings * 0.1
+                weights[name] = size * torch.randn(shape, generator=generator, dtype=torch.float32)
+        weights["out.bias"] += float(data.values.mean(dtype="float64"))
+        return weights
+
+    def _train(self, rows: Rows, spread: float) -> Weights:
+        def trainer(weights: Weights, batches: Batches) -> Trainer:
+            return self._trainer(weights, batches)
+
+        start = self.weights_on(rows.device)
+        if self.steps is not None:
+            batches = ncf_schedule.batches(rows, self.batch_size, self.seed)
+            return ncf_schedule.constant(trainer(start, batches), self.steps, self.learning_rate or 1e-3)
+        rate = self.learning_rate or ncf_schedule.RATE * self._scales(spread)[1]
+        return ncf_schedule.until_settled(
+            start,
+            rows,
+            trainer,
+            lambda weights: self.scorer(rows.device, weights),
+            rate,
+            self.batch_size,
+            self.seed,
+        )
+
+    def _trainer(self, weights: Weights, batches: Batches, dropped: Tensor | None = None) -> Trainer:
+        decays = {"weight_decay": self.weight_decay or 0.0, "embedding_decay": self.embedding_decay or 0.0}
+        return Trainer(weights, batches, **decays, dropped=dropped)
+
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        if protocol != "warm":
+            raise unknown_protocol(self, protocol, "warm")
+        rows, trained = Rows.of(self.data, device), self.weights_on(device)
+        everything = ncf_schedule.batches(rows, None, self.seed)
+
+        def run(dropped: Tensor) -> Iterator[Weights]:
+            trainer = self._trainer(trained, everything, dropped)
+            ncf_schedule.warm(trainer, steps or ncf_schedule.WARM_STEPS)
+            return (trainer.weights(replica) for replica in range(len(dropped)))
+
+        width = self.hidden[0] + 4
+        return Retrainer(
+            run,
+            bytes_each=4 * width * len(self.data) + 4 * (8 * self.dim + 2 * width) * (sum(rows.shape) + 256),
+        )

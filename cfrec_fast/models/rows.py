@@ -1,0 +1,57 @@
+"""Interactions as tensors on a device, grouped by user and by item."""
+
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.ops.spans import Spans
+
+
+class Side(NamedTuple):
+    spans: Spans
+    others: Tensor
+    """int32: the item of each of a user's rows, or the user of each of an item's."""
+    values: Tensor
+    source: Tensor | None = None
+    """By item: int32, where each row stands when grouped by user."""
+
+
+class Rows:
+    def __init__(self, data: Interactions, device: torch.device) -> None:
+        self.device = device
+        self.shape = (data.n_users, data.n_items)
+        offsets, items, values = (
+            as_tensor(array, device) for array in (data.offsets, data.items, data.values)
+        )
+        self.by_user = Side(Spans.of_offsets(offsets), items, values)
+
+    @classmethod
+    def of(cls, data: Interactions, device: torch.device) -> "Rows":
+        """Shared by all who work on this data, for as long as it lives."""
+        on_devices = _KNOWN.setdefault(data, {})
+        if device not in on_devices:
+            on_devices[device] = cls(data, device)
+        return on_devices[device]
+
+    @property
+    def users(self) -> Tensor:
+        return torch.repeat_interleave(self.by_user.spans.length.int(), output_size=len(self.by_user.others))
+
+    @cached_property
+    def by_item(self) -> Side:
+        _, items, values, _ = self.by_user
+        source = items.sort(stable=True).indices.int()
+        spans = Spans.packed(items.bincount(minlength=self.shape[1]))
+        return Side(spans, self.users.index_select(0, source), values.index_select(0, source), source)
+
+
+_KNOWN: WeakKeyDictionary[Interactions, dict[torch.device, Rows]] = WeakKeyDictionary()
+
+
+def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
