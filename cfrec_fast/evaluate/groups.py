@@ -1,0 +1,58 @@
+"""Which users share a retraining."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.explain.claims import Claims
+from cfrec_fast.models.scorer import Scorer
+
+_WATCHED_ITEMS = 10
+
+
+def share_out(claims: Claims, size: int, scorer: Scorer) -> list[Tensor]:
+    """Share out the claims with a set, keeping apart those where one's set has an item high on the other's list."""
+    with_set = claims.sets.length.nonzero()
+    if size == 1:
+        return list(with_set)
+    claims = claims[with_set[:, 0]]
+    watched = scorer.catalogue(claims.candidates).top(scorer.users[claims.users], _WATCHED_ITEMS)[0].tolist()
+    removed = (
+        scorer.users.loss.items[claims.interactions].cpu().split(claims.sets.length.tolist())
+        if len(claims)
+        else ()
+    )
+    groups: list[_Group] = [_Group() for _ in range(-(-len(claims) // size))]
+    unfilled = list(groups)
+    for position, user, watches, removes in zip(
+        with_set[:, 0].tolist(), claims.users.tolist(), watched, removed, strict=True
+    ):
+        own = removes.tolist()
+        possible = [group for group in unfilled[:64] if user not in group.users]
+        if not possible:
+            possible = [_Group()]
+            groups += possible
+            unfilled += possible
+        chosen = min(possible, key=lambda group: (group.clashes(watches, own), len(group.members)))
+        chosen.add(position, user, watches, own)
+        if len(chosen.members) == size:
+            unfilled.remove(chosen)
+    return [torch.tensor(group.members, device=with_set.device) for group in groups if group.members]
+
+
+@dataclass(eq=False)
+class _Group:
+    members: list[int] = field(default_factory=list)
+    users: set[int] = field(default_factory=set)
+    watched: set[int] = field(default_factory=set)
+    removed: set[int] = field(default_factory=set)
+
+    def clashes(self, watched: list[int], removed: list[int]) -> int:
+        return len(self.removed.intersection(watched)) + len(self.watched.intersection(removed))
+
+    def add(self, position: int, user: int, watched: list[int], removed: list[int]) -> None:
+        self.members.append(position)
+        self.users.add(user)
+        self.watched.update(watched)
+        self.removed.update(removed)

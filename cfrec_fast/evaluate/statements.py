@@ -1,0 +1,96 @@
+"""From a table of explanations, in IDs, to claims about the model's rows."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from cfrec_fast import limits
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
+from cfrec_fast.explain.claims import Claims
+from cfrec_fast.explain.results import Explanations
+from cfrec_fast.models.base import Model
+from cfrec_fast.models.rows import as_tensor
+from cfrec_fast.ops.spans import Spans
+
+
+def read_claims(
+    model: Model, explanations: Explanations, candidates: Any, device: torch.device
+) -> tuple[Claims, Interactions | None]:
+    """The claims and, if their users were folded in, the histories, with one user for each claim."""
+    table, data = explanations.table, model.data
+    histories = _histories(table, data)
+    users = data.user_rows(table["user"]) if histories is None else np.arange(len(table))
+    sizes = pc.list_value_length(table["removed"]).fill_null(0).to_numpy().astype(np.int64)
+    items, replacements = (_rows_or_missing(data, table[name]) for name in ("item", "replacement"))
+    if (incomplete := (sizes > 0) & ((items < 0) | (replacements < 0))).any():
+        raise InputError(
+            f"The explanation of user {table['user'][incomplete.argmax()].as_py()!r} has a set but lacks its item or replacement."
+        )
+    removed = _interactions(data if histories is None else histories, users, sizes, table)
+
+    top_n = (
+        table["top_n"].fill_null(0).to_numpy()
+        if "top_n" in table.column_names
+        else np.zeros(len(table), np.int32)
+    )
+    limits.check("top_n", int(top_n.max()), least=0)
+    candidates = explanations.candidates if candidates is None else candidates
+    if candidates is None and "restricted" in table.column_names and pc.any(table["restricted"]).as_py():
+        raise InputError(
+            "These explanations were made with candidates=, which their file does not hold. Give the same candidates again."
+        )
+    columns = [as_tensor(column, device) for column in (users, items, replacements, top_n)]
+    return Claims(
+        *columns,
+        Spans.packed(as_tensor(sizes, device)),
+        as_tensor(removed, device),
+        model.candidate_rows(candidates),
+    ), histories  # type: ignore[call-arg,arg-type]
+
+
+def _rows_or_missing(data: Interactions, items: pa.ChunkedArray) -> np.ndarray:
+    rows = np.full(len(items), -1)
+    rows[items.is_valid().to_numpy()] = data.item_rows(items.drop_null())
+    return rows
+
+
+def _interactions(data: Interactions, users: np.ndarray, sizes: np.ndarray, table: pa.Table) -> np.ndarray:
+    """Where each removed item stands among the interactions, by one bisection of all histories at once."""
+    wanted, owners = (
+        data.item_rows(pc.list_flatten(table["removed"])),
+        np.repeat(np.arange(len(users)), sizes),
+    )
+    low, end = data.offsets[users[owners]], data.offsets[users[owners] + 1]
+    high = end
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        further = searching & (data.items.take(middle, mode="clip") < wanted)
+        low, high = np.where(further, middle + 1, low), np.where(further, high, middle)
+    if (strange := (low >= end) | (data.items.take(low, mode="clip") != wanted)).any():
+        user, item = (
+            table["user"][owners[strange.argmax()]].as_py(),
+            data.item_ids[wanted[strange.argmax()]].item(),
+        )
+        raise InputError(
+            f"The explanation of user {user!r} removes item {item!r}, which is not in their history. Is it for another model?"
+        )
+    return low
+
+
+def _histories(table: pa.Table, data: Interactions) -> Interactions | None:
+    if "history" not in table.column_names or table["history"].null_count == len(table):
+        return None
+    if table["history"].null_count or "history_values" not in table.column_names:
+        raise InputError(
+            "Folded-in users need both history and history_values, and are verified apart from trained users."
+        )
+    owners = np.repeat(np.arange(len(table)), pc.list_value_length(table["history"]).to_numpy())
+    items = data.item_ids[data.item_rows(pc.list_flatten(table["history"]))]
+    values = pc.list_flatten(table["history_values"]).to_numpy()
+    return Interactions.from_arrays(
+        owners, items, values, kind=data.kind, user_ids=np.arange(len(table)), item_ids=data.item_ids
+    )

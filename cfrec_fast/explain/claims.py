@@ -1,0 +1,99 @@
+"""Putting explanations to the test: take their sets away, retrain, and see what is recommended then."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.models.base import Model
+from cfrec_fast.models.retraining import retrain_each
+from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.spans import Spans
+
+
+class Seen(NamedTuple):
+    """What one model recommends to the users of some claims."""
+
+    first: Tensor
+    lead: Tensor
+    """Of the first item over the second."""
+    item_rank: Tensor
+    """From 0; at least the claim's `top_n` if the item is not in the top N."""
+    passed: Tensor
+    """Whether the replacement scores above the item."""
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Without its set, `replacement` is first for the user; or, where `top_n` is not 0, `item` is out of the top N."""
+
+    users: Tensor
+    item: Tensor
+    replacement: Tensor
+    top_n: Tensor
+    sets: Spans
+    removed: Tensor
+    """The sets, as indices of interactions."""
+    candidates: Tensor | None
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, which: Tensor) -> Self:
+        return type(self)(
+            *(getattr(self, field.name)[which] for field in fields(self)[:-2]), self.removed, self.candidates
+        )
+
+    @property
+    def interactions(self) -> Tensor:
+        return self.removed[self.sets.indices()]
+
+    def look(self, scorer: Scorer, problems: Problems | None = None) -> Seen:
+        problems = scorer.users[self.users] if problems is None else problems
+        top, scores = scorer.catalogue(self.candidates).top(problems, max([2, *self.top_n.tolist()]))
+        pairs = torch.stack([self.item, self.replacement], 1).clamp(min=0)
+        owners = torch.arange(len(self), device=top.device).repeat_interleave(2)
+        old, new = problems.pair_scores(owners, pairs.flatten()).view(-1, 2).T
+        rank = (top != self.item[:, None]).cumprod(1).sum(1)
+        return Seen(top[:, 0], scores[:, 0] - scores[:, 1], rank, new > old)
+
+    def hold(self, seen: Seen) -> Tensor:
+        kept = torch.where(
+            self.top_n > 0,
+            seen.item_rank >= self.top_n,
+            (seen.first == self.replacement) & (seen.first != self.item),
+        )
+        return kept & (self.sets.length > 0)
+
+
+def after_retraining(
+    model: Model, claims: Claims, groups: list[Tensor], *, protocol: str = "warm", steps: int | None = None
+) -> tuple[Seen, Seen]:
+    """What each claim's user gets when its group's sets are taken away, and when nothing is (the placebo).
+
+    Claims in no group keep the placebo's outcome.
+    """
+    everyone = torch.arange(len(claims), device=claims.users.device)
+    removals = [claims.removed[:0], *(claims[group].interactions for group in groups)]
+    members = [everyone, *groups]
+    placebo, *parts = retrain_each(
+        model,
+        removals,
+        lambda index, scorer: claims[members[index]].look(scorer),
+        protocol=protocol,
+        steps=steps,
+        device=everyone.device,
+    )
+    seen = Seen(*(column.clone() for column in placebo))
+    for position, column in enumerate(seen if groups else ()):
+        column[torch.cat(groups)] = torch.cat([part[position] for part in parts])
+    return seen, placebo
+
+
+def after_folding_in(scorer: Scorer, histories: Problems, claims: Claims) -> Seen:
+    """The same for users whom the model never trained on: fold them in afresh without their sets."""
+    absent = torch.zeros_like(histories.loss.items, dtype=torch.bool)
+    absent[claims.interactions] = True
+    return claims.look(scorer, scorer.fold_in(histories, absent))

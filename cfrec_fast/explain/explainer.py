@@ -1,0 +1,269 @@
+"""The Explainer: turns a caller's question into batches for one of the methods."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits, progress
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import CfrecError, InputError
+from cfrec_fast.explain.certify import certify as certify_by_retraining
+from cfrec_fast.explain.claims import Claims, Seen, after_folding_in, after_retraining
+from cfrec_fast.explain.greedy import SEARCHES, greedy_search
+from cfrec_fast.explain.histories import as_histories
+from cfrec_fast.explain.influence import ESTIMATORS, Estimator
+from cfrec_fast.explain.question import Outcome, Question
+from cfrec_fast.explain.refit import refit_search
+from cfrec_fast.explain.results import Explanations
+from cfrec_fast.explain.table import Tabulator
+from cfrec_fast.models import checks
+from cfrec_fast.models.base import Model, trained
+from cfrec_fast.models.rows import Rows, as_tensor
+from cfrec_fast.models.scorer import Recommendations
+from cfrec_fast.ops import native
+from cfrec_fast.ops.refit import Refit
+
+METHODS = {"refit": ("user", None), "accent": ("pair", "iterative"), "fia": ("pair", "greedy")}
+"""Each method's influence and search. Refit has a search of its own."""
+DEFAULT_TOP_N = 10
+_REFIT_MAX_SIZE = 50
+_USERS_PER_BATCH = {"cpu": 1 << 13, "cuda": 1 << 19}
+
+
+class Explainer:
+    """Finds, for each user, a small set of their interactions without which they would get another item.
+
+    `k` is how many of the user's best items are considered, the recommended one included. `influence` and
+    `search` choose the two parts of the paper's framework freely. `max_size` bounds a set: by default at 50
+    for refit, and not at all for the paper's methods. `margin` scales refit's safety margin: larger values
+    give larger sets that hold more often.
+
+    An Explainer keeps its item-side work between calls, and several threads may share it.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        method: str = "refit",
+        *,
+        k: int = 5,
+        device: native.Device = "auto",
+        influence: str | None = None,
+        search: str | None = None,
+        max_size: int | None = None,
+        margin: float = 1.0,
+    ) -> None:
+        self.model = copy.copy(trained(model))  # a later fit of the caller's model must not reach half of it
+        self.method = _one_of("method", method, METHODS)
+        usual_influence, usual_search = METHODS[method]
+        self.scope = _one_of("influence", influence or usual_influence, ESTIMATORS)
+        self.search = search or usual_search or (influence and "iterative")
+        if self.search:
+            _one_of("search", self.search, SEARCHES)
+            if method == "refit" or (self.scope, self.search) != METHODS[method]:
+                self.method = f"{self.scope}+{self.search}"
+        self.k = limits.check("k", k, least=2)
+        longest = limits.LIMITS["history"]
+        self.max_size = (
+            min(checks.whole("max_size", max_size), longest)
+            if max_size is not None
+            else longest
+            if self.search
+            else _REFIT_MAX_SIZE
+        )
+        self.margin = checks.positive("margin", margin, or_zero=True)
+        self.device = native.choose_device(device)
+        self._scorer = self.model.scorer(self.device)
+        self._tabulate = Tabulator(self.model.data)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("method", "k", "max_size", "margin")}
+
+    def explain(
+        self,
+        users: Any = None,
+        *,
+        item: Any = None,
+        top_n: int | None = None,
+        target: Any = None,
+        histories: Any = None,
+        removable: Any = None,
+        candidates: Any = None,
+        certify: bool = False,
+    ) -> Explanations:
+        """Explain each user's first recommendation; by default, every user's.
+
+        item, top_n: why is this item in the top N? One ID, or one for each user.
+        target: why is that item not first? One ID, or one for each user.
+        histories: {user: {item: value}} or Interactions. These whole histories are folded in and explained.
+        removable: the item IDs that may be named, or a function from an array of values to an array of bools.
+        candidates: the item IDs that may be recommended.
+        certify: check each set by retraining, and repair those that fail.
+        """
+        if item is not None or top_n is not None or target is not None:
+            if self.search:
+                raise InputError(f"item=, top_n= and target= need method='refit', not {self.method!r}.")
+            if target is not None and (item is not None or top_n is not None):
+                raise InputError(
+                    "target= asks why an item is not first, and item= and top_n= why one is in the list. Ask one at a time."
+                )
+        if item is not None and top_n is None:
+            top_n = DEFAULT_TOP_N
+        given = None if histories is None else as_histories(histories, self.model.data)
+        if users is None and isinstance(histories, dict):
+            users = list(histories)
+        question = self._question(users, given, candidates)
+        question = replace(
+            question,
+            removable=self._removable(removable, self.model.data if given is None else given),
+            item=self._one_item_each("item", item, len(question)),
+            top_n=None if top_n is None else limits.check("top_n", top_n),
+            target=self._one_item_each("target", target, len(question)),
+        )
+
+        tables, done = [], 0
+        reach = max(self.k, question.top_n or 0)
+        most_users = _USERS_PER_BATCH[self.device.type] * 32 // max(32, reach)
+        memory = native.working_memory(self.device) if len(question) > 1 else 2**62
+        for part in question.parts(most_users, memory // (4 * self.k + 4)):
+            progress.report("Explaining", done, len(question))
+            outcome = self._certified(part) if certify else self._answer(part)
+            tables.append(self._tabulate(part, outcome, given, restricted=candidates is not None))
+            done += len(part)
+        progress.report("Explaining", done, len(question))
+        data = self.model.data
+        allowed = (
+            None
+            if candidates is None
+            else data.item_ids[question.catalogue.items.sort().values.cpu().numpy()]
+        )
+        return Explanations(pa.concat_tables(tables), data=data, settings=self.settings, candidates=allowed)
+
+    def influence(self, user: Any, items: Any) -> np.ndarray:
+        """[items, history]: by how much each interaction, in the order of `data.history(user)`, raises each item's score."""
+        question, rows = self._question([user]), self._item_rows(items).int()
+        if len(rows) == 0:
+            return np.empty((0, question.problems.spans.total), np.float32)
+        influence = self._estimator(question, rows[None]).view(len(rows), -1).cpu().numpy()
+        if not np.isfinite(influence).all():
+            raise CfrecError(
+                f"The influence solve for user {user!r} did not converge. Train with a larger penalty."
+            )
+        return influence
+
+    def what_if(self, user: Any, removed: Any, n: int = 10, candidates: Any = None) -> Recommendations:
+        """The user's n best items, by refit's estimate, had they never had the `removed` ones."""
+        question, rows = self._question([user], candidates=candidates), self._item_rows(removed)
+        problems = question.problems
+        own = problems.spans.indices()
+        if len(strangers := rows[~torch.isin(rows, problems.loss.items[own])]):
+            raise InputError(
+                f"Item {self.model.data.item_ids[int(strangers[0])].item()!r} is not in the history of user {user!r}."
+            )
+        if len(rows):
+            absent = torch.empty_like(problems.loss.items, dtype=torch.bool)  # only the user's own are read
+            absent[own] = torch.isin(problems.loss.items[own], rows)
+            problems = replace(problems, vectors=self._refit.vectors(problems, absent))
+        return Recommendations.of(
+            self.model.data, *question.catalogue.top(problems, limits.check("n", n)), single=True
+        )
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return ESTIMATORS[self.scope](self.model, self.device)
+
+    @cached_property
+    def _refit(self) -> Refit:
+        rows = Rows.of(self.model.data, self.device)
+        items = self.model.item_problems(self.model.weights_on(self.device), rows)
+        compliance = (
+            None if items is None or rows.by_item.source is None else items.compliance(rows.by_item.source)
+        )
+        return Refit(
+            self._scorer.unit,
+            compliance,
+            anchored=self._scorer.users.is_quadratic or not self.model.converged,
+        )
+
+    def _answer(self, question: Question, caution: float = 1.0) -> Outcome:
+        if self.search:
+            return greedy_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
+        refit = Refit(self._scorer.unit) if question.folded_in else self._refit
+        margin = self.margin if caution == 1.0 else caution * max(self.margin, 1.0)
+        return refit_search(question, refit, k=self.k, max_size=self.max_size, caution=margin)
+
+    def _certified(self, question: Question) -> Outcome:
+        def observe(part: Question, claims: Claims) -> Seen:
+            if part.folded_in:
+                return after_folding_in(self._scorer, part.problems, claims)
+            return after_retraining(self.model, claims, list(claims.sets.length.nonzero()))[0]
+
+        search_again = None if self.search else self._answer
+        return certify_by_retraining(
+            question,
+            self._answer(question),
+            observe=observe,
+            search_again=search_again,
+            unit=self._scorer.unit,
+        )
+
+    def _question(
+        self, users: Any, histories: Interactions | None = None, candidates: Any = None
+    ) -> Question:
+        data = self.model.data if histories is None else histories
+        rows = (
+            torch.arange(data.n_users, device=self.device)
+            if users is None
+            else as_tensor(data.user_rows(users), self.device)
+        )
+        catalogue = self._scorer.catalogue(self.model.candidate_rows(candidates))
+        if histories is None:
+            return Question(
+                rows, self._scorer.users if users is None else self._scorer.users[rows], catalogue
+            )
+        folded = self._scorer.fold_in(
+            self.model.user_problems(self.model.weights_on(self.device), Rows(histories, self.device))
+        )
+        return Question(rows, folded[rows], catalogue, folded_in=True)
+
+    def _item_rows(self, items: Any) -> Tensor:
+        return as_tensor(self.model.data.item_rows(items), self.device)
+
+    def _one_item_each(self, name: str, items: Any, users: int) -> Tensor | None:
+        if items is None:
+            return None
+        rows = self._item_rows(items)
+        if len(rows) not in (1, users):
+            raise InputError(
+                f"{name}= takes one item, or one for each of the {users:,} users, not {len(rows):,}."
+            )
+        return rows.expand(users).contiguous()
+
+    def _removable(self, removable: Callable[[np.ndarray], Any] | Any, data: Interactions) -> Tensor | None:
+        if removable is None:
+            return None
+        if callable(removable):
+            mask = np.asarray(removable(data.values.copy()))
+            if mask.dtype != bool or mask.shape != data.values.shape:
+                raise InputError(
+                    "The removable= function gets an array of values and must return an array of bools, as `lambda rating: rating >= 4` does."
+                )
+        else:
+            allowed = np.zeros(data.n_items, bool)
+            allowed[data.item_rows(removable)] = True
+            mask = allowed[data.items]
+        return as_tensor(mask, self.device)
+
+
+def _one_of(name: str, value: Any, known: Any) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"Unknown {name} {value!r}. Use one of: {', '.join(known)}.")
+    return value
