@@ -32,6 +32,8 @@ def as_column(ids: Any, what: str) -> np.ndarray | pa.Array:
         raise InputError(f"The {what} ID at position {pc.index(column.is_null(), True)} is missing.")
     if pa.types.is_dictionary(column.type):
         return as_column(column.dictionary, what).take(column.indices.to_numpy())
+    if pa.types.is_signed_integer(column.type):
+        return column.to_numpy()
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         try:
             return column.cast(pa.int64()).to_numpy()
@@ -52,7 +54,9 @@ def _as_arrow(ids: Any, what: str) -> pa.Array:
             ids = pa.array([None if one is None else str(one) for one in ids])
         except TypeError as error:
             raise InputError(f"The {what} IDs must be a list of whole numbers or text.") from error
-    return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+    if isinstance(ids, pa.Array):
+        return ids
+    return ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
 
 
 def encode(ids: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
