@@ -16,18 +16,13 @@ def pytorch_accent(model, device: str = "cpu", rounds: int = 3, compiled: bool =
     return timer(lambda: accent(weights, model.data, penalty, device, compiled=compiled), rounds)
 
 
-def same_sets(first, second) -> float:
-    return float(np.mean([a == b for a, b in zip(answers_of(first), answers_of(second), strict=True)]))
+def same_answers(first: list[tuple], second: list[tuple]) -> float:
+    """The share of users with the same item, set and replacement."""
+    return float(np.mean([a == b for a, b in zip(first, second, strict=True)]))
 
 
 def same_as_pytorch(why, data, answers) -> float:
-    """The share of users for whom the baseline names the same item, set and replacement."""
-    ids = data.item_ids.tolist()
-    theirs = [
-        (ids[item], [ids[row] for row in removed], None if other is None else ids[other])
-        for item, removed, other in answers.tolist()
-    ]
-    return float(np.mean([a == b for a, b in zip(answers_of(why), theirs, strict=True)]))
+    return same_answers(answers_of(why), answers.by_user(data))
 
 
 def holds_on(weights, data, explanation) -> bool:

@@ -11,8 +11,8 @@ from cfrec_fast.ops import info
 
 import cfrec_fast as cf
 from measure import Row, at_least, share_explained, speedup, within
-from oracle_cases import relative_error
-from peers import pytorch_accent, same_as_pytorch, same_sets
+from oracle_cases import answers_of, relative_error
+from peers import pytorch_accent, same_answers, same_as_pytorch
 from workloads import some_users, trained
 
 DEVICE = os.environ.get("CFREC_BENCH_DEVICE", "cuda")
@@ -61,7 +61,11 @@ def test_same_as_cpu(large, report):
     users = some_users(model.data, 2_000)
     for method in ["accent", "refit"] if is_mf(model) else ["accent"]:
         report(
-            at_least(f"{method}, {label}: the CPU's sets", same_sets(*on_both(model, method, users)), 0.99)
+            at_least(
+                f"{method}, {label}: the CPU's sets",
+                same_answers(*map(answers_of, on_both(model, method, users))),
+                0.99,
+            )
         )
 
     here, cpu = (cf.Explainer(model, "accent", device=device) for device in (DEVICE, "cpu"))

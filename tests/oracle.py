@@ -127,7 +127,7 @@ class Oracle:
         gradients = 2 * residuals[:, None] * rows + decay * self.p[user]
         return -(gradients @ user_step + decay * self.q[item] @ item_step) / m
 
-    def explain(self, user, search, scope="pair", k=5, max_size=50):
+    def explain(self, user, search, scope="pair", k=5, max_size=None):
         """(item, sorted removed items, replacement) by `greedy` or `iterative_greedy`."""
         items, scores = self.top(user, k)
         found = search(scores, self.influence(user, items, scope), max_size)
@@ -145,13 +145,13 @@ def _removal_order(gains, max_size):
     """What both searches may take, in order.
 
     Largest gain first, the earlier history position among equal gains; only gains above zero; at most
-    `max_size` rows, and never the whole history (so a history of one has no explanation).
+    `max_size` rows if that is given, and never the whole history (so a history of one has no explanation).
     """
     order = sorted(range(len(gains)), key=lambda row: -gains[row])
-    return [row for row in order if gains[row] > 0][: min(max_size, len(gains) - 1)]
+    return [row for row in order if gains[row] > 0][: len(gains) - 1][:max_size]
 
 
-def greedy(scores, influence, max_size=50):
+def greedy(scores, influence, max_size=None):
     """FIA (paper, 4.3.1). `scores` is the top K, best first; `influence` is [K, history].
 
     Takes rows in the `_removal_order` of their influence on the old item, subtracting each row's influence
@@ -167,7 +167,7 @@ def greedy(scores, influence, max_size=50):
     return None
 
 
-def iterative_greedy(scores, influence, max_size=50):
+def iterative_greedy(scores, influence, max_size=None):
     """ACCENT (paper, 4.3.2), with the arguments of `greedy`.
 
     For each runner-up, takes rows in the `_removal_order` of their influence on its gap to the old item,

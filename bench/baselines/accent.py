@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,20 +10,23 @@ from baselines.batching import Bucket, Ragged, budget, flushed_subnormals, gathe
 from baselines.heads import BLOCK, head_of
 from oracle import PAIR_DAMPING
 
+SET_SIZES = (8, 64, None)
+"""Most sets are small, so only the users who need it get more of their history sorted."""
+
 
 class Answers(NamedTuple):
-    """Item rows for each user row, on the CPU; -1 where there is none."""
+    """On the CPU."""
 
     item: Tensor
-    removed: Tensor  # [users, max_size]
-    replacement: Tensor
+    replacement: Tensor  # -1 without a set
+    removed: Tensor  # ascending positions among all ratings
 
-    def tolist(self) -> list[tuple[int, list[int], int | None]]:
-        """(item, sorted removed items, replacement) for each user."""
-        return [
-            (item, sorted(row for row in removed if row >= 0), replacement if replacement >= 0 else None)
-            for item, removed, replacement in zip(*(column.tolist() for column in self), strict=True)
-        ]
+    def by_user(self, data) -> list[tuple]:
+        """(item, sorted removed items, replacement), as IDs."""
+        ids, removed = data.item_ids, self.removed.numpy()
+        sets = np.split(ids[data.items[removed]], removed.searchsorted(data.offsets[1:-1]))
+        rows = zip(ids[self.item.numpy()].tolist(), sets, ids[self.replacement.numpy()].tolist(), strict=True)
+        return [(item, own.tolist(), other if len(own) else None) for item, own, other in rows]
 
 
 def top_k(head, histories: Ragged, k: int) -> tuple[Tensor, Tensor]:
@@ -52,7 +56,7 @@ def _item_terms(head, histories: Ragged, top: Tensor, damping: float) -> tuple[T
     needed, slots = top.unique(return_inverse=True)
     raters = histories.transposed(len(head.q), needed)
     grams = torch.zeros(len(needed), width, width, device=device)
-    for items, users, _, real in raters.buckets(width, width**2):
+    for items, _, users, _, real in raters.buckets(width, width**2):
         rows = head.item_jacobian(users, items[:, None]).mul_(real[..., None])
         grams[torch.searchsorted(needed, items)] = rows.mT @ rows
     counts = histories.offsets.diff()[:, None] + raters.offsets.diff()[top]
@@ -94,37 +98,42 @@ def _influence(head, bucket: Bucket, top: Tensor, shifts: Tensor, item_terms: Te
     return torch.addcmul(constant, moves, (bucket.values - scores)[:, None])
 
 
-def _search(scores: Tensor, influence: Tensor, bucket: Bucket, max_size: int) -> tuple[Tensor, Tensor]:
-    """The removed items [batch, at most max_size] and the replacement's rank, 0 without a set."""
-    gains = (influence[:, :1] - influence[:, 1:]).mul_(bucket.real[:, None])
-    gains, order = gains.topk(min(max_size, gains.shape[2]))
-    gaps = (scores[:, :1] - scores[:, 1:])[..., None] - gains.clamp_min_(0).cumsum(2)
+def _search(gaps: Tensor, gains: Tensor, lengths: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best runner-up, its `most` best rows, and how many of them it needs: 0 if they do not suffice."""
+    gains, order = gains.topk(most)
+    gaps = gaps[..., None] - gains.clamp_min_(0).cumsum(2)
     sizes = (gaps >= 0).sum(2) + 1
-    smallest = sizes.amin(1, keepdim=True)
-    left = gaps.gather(2, (sizes.clamp_max(gaps.shape[2]) - 1)[..., None])[..., 0]
-    rival = left.masked_fill_(sizes > smallest, torch.inf).argmin(1)
-    smallest *= (smallest <= max_size) & (smallest < bucket.real.sum(1, keepdim=True))
-    removed = bucket.partners.gather(1, order.take_along_dim(rival[:, None, None], 1)[:, 0])
-    beyond = torch.arange(removed.shape[1], device=removed.device) >= smallest
-    return removed.masked_fill_(beyond, -1), (rival + 1) * (smallest[:, 0] > 0)
+    size = sizes.amin(1)
+    left = gaps.gather(2, (sizes.clamp_max(most) - 1)[..., None])[..., 0]
+    rival = left.masked_fill_(sizes > size[:, None], torch.inf).argmin(1)
+    return (
+        rival,
+        order.take_along_dim(rival[:, None, None], 1)[:, 0],
+        size * ((size <= most) & (size < lengths)),
+    )
 
 
 @torch.no_grad()
 @flushed_subnormals()
-def accent(weights, data, penalty, device="cpu", *, k=5, max_size=50, compiled=False) -> Answers:
+def accent(weights, data, penalty, device="cpu", *, k=5, compiled=False) -> Answers:
     """`penalty` is λ of the user problem. Every user needs k candidates."""
     device = torch.device(device)
     head, histories = head_of(weights, device, compiled), Ragged.by_user(data, device)
-    decay = 2 * penalty / len(data)
+    decay, lengths, width = 2 * penalty / len(data), histories.offsets.diff(), head.p.shape[1]
     scores, top = top_k(head, histories, k)
     shifts, item_terms = _item_terms(head, histories, top, decay + PAIR_DAMPING)
-    removed = torch.full((len(top), max_size), -1, dtype=torch.int32, device=device)
-    ranks = torch.zeros(len(top), dtype=torch.int64, device=device)
-    width = head.p.shape[1]
+    gaps = scores[:, :1] - scores[:, 1:]
+    replacement, removed = torch.full_like(lengths, -1), []
     for bucket in histories.buckets(width, k * width**2):
-        users = bucket.owners
+        users, rows = bucket.owners, bucket.rows
         influence = _influence(head, bucket, top[users], shifts[users], item_terms[users], decay)
-        sets, ranks[users] = _search(scores[users], influence, bucket, max_size)
-        removed[users, : sets.shape[1]] = sets
-    replacement = top.gather(1, ranks[:, None])[:, 0].masked_fill_(ranks == 0, -1)
-    return Answers(top[:, 0].cpu(), removed.cpu(), replacement.cpu())
+        gains = (influence[:, :1] - influence[:, 1:]).mul_(bucket.real[:, None])
+        for most in SET_SIZES:
+            most = min(most or rows.shape[1], rows.shape[1])
+            rival, order, size = _search(gaps[users], gains, lengths[users], most)
+            replacement[users] = top[users, rival + 1].masked_fill_(size == 0, -1)
+            removed.append(rows.gather(1, order)[torch.arange(most, device=device) < size[:, None]])
+            if most == rows.shape[1] or not len(rest := (size == 0).nonzero()[:, 0]):
+                break
+            users, rows, gains = users[rest], rows[rest], gains[rest]
+    return Answers(top[:, 0].cpu(), replacement.cpu(), torch.cat(removed).sort().values.cpu())

@@ -28,7 +28,8 @@ def flushed_subnormals() -> Iterator[None]:
 
 class Bucket(NamedTuple):
     owners: Tensor  # [batch]
-    partners: Tensor  # [batch, length]
+    rows: Tensor  # [batch, length]: positions among all ratings
+    partners: Tensor
     values: Tensor
     real: Tensor  # false in the padding
 
@@ -71,7 +72,7 @@ class Ragged(NamedTuple):
             steps = torch.arange(longest, device=device)
             real = steps < lengths[batch, None]
             rows = self.offsets[owners[batch], None] + steps * real
-            yield Bucket(owners[batch], self.partners.take(rows), self.values.take(rows), real)
+            yield Bucket(owners[batch], rows, self.partners.take(rows), self.values.take(rows), real)
             start = batch.stop
 
 

@@ -83,7 +83,7 @@ def train_mf(weights: Weights, data, regularization: float, sweeps: int, device:
     user_buckets, item_buckets = (list(side.buckets(width, width**2)) for side in (by_user, by_item))
     for own, other, buckets in [(p, q, user_buckets), (q, p, item_buckets)] * sweeps:
         own.zero_()
-        for owners, partners, values, real in buckets:
+        for owners, _, partners, values, real in buckets:
             rows = gather(other, partners)
             targets = values - mean - rows[..., -1]
             rows[..., -1] = 1

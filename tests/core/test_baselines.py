@@ -11,22 +11,22 @@ MANY = tuple(range(60))
 
 
 @pytest.mark.parametrize(
-    ("shape", "max_size"),
+    "shape",
     [
-        (Shape(7, lengths=MANY), 50),
-        (Shape(7, lengths=MANY), 2),
-        (Shape(40, items=700), 50),
-        (Shape(1, lengths=MANY, items=700), 50),  # few items are ever on top, so they are decomposed
-        (Shape(3, (5,), lengths=MANY), 50),
-        (Shape(9, (33, 7, 18), lengths=MANY), 50),
+        Shape(7, lengths=MANY),
+        Shape(2, lengths=(400,) * 30, items=420),  # large sets
+        Shape(40, items=700),
+        Shape(1, lengths=MANY, items=700),  # few items are ever on top, so they are decomposed
+        Shape(3, (5,), lengths=MANY),
+        Shape(9, (33, 7, 18), lengths=MANY),
     ],
     ids=str,
 )
-def test_accent(shape, max_size):
+def test_accent(shape):
     data, weights = random_data(shape), random_weights(shape)
     oracle = Oracle(weights, Ratings.of(data), PENALTY)
-    expected = [oracle.explain(user, iterative_greedy, max_size=max_size) for user in range(data.n_users)]
-    assert accent(weights, data, PENALTY, max_size=max_size).tolist() == expected
+    expected = [oracle.explain(user, iterative_greedy) for user in range(data.n_users)]
+    assert accent(weights, data, PENALTY).by_user(data) == expected
     assert any(removed for _, removed, _ in expected)
 
 
