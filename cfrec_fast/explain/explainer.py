@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,8 @@ class Explainer:
         margin: float = 1.0,
     ) -> None:
         self.model = copy.copy(trained(model))  # a later fit of the caller's model must not reach half of it
+        asked: dict[str, Any] = {"k": k, "influence": influence, "search": search, "max_size": max_size}
+        self._rebuild = partial(type(self), self.model, method, device=device, margin=margin, **asked)
         self.method = _one_of("method", method, METHODS)
         usual_influence, usual_search = METHODS[method]
         self.scope = _one_of("influence", influence or usual_influence, ESTIMATORS)
@@ -82,6 +84,10 @@ class Explainer:
         self.device = native.choose_device(device)
         self._scorer = self.model.scorer(self.device)
         self._tabulate = Tabulator(self.model.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds only the arguments, so that each worker of a cluster resolves "auto" for itself."""
+        return self._rebuild, ()
 
     @property
     def settings(self) -> dict[str, Any]:
