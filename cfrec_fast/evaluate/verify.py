@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.groups import share_out
+from cfrec_fast.evaluate.spread import look_on_cluster
 from cfrec_fast.evaluate.statements import read_claims
-from cfrec_fast.explain.claims import after_folding_in, after_retraining
+from cfrec_fast.explain.claims import after_folding_in, after_retraining, look_after_retraining
 from cfrec_fast.explain.files import read_explanations
 from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import checks
@@ -86,14 +88,17 @@ def verify(
     steps: int | None = None,
     candidates: Any = None,
     device: Device = "auto",
+    client: Any = None,
 ) -> Verification:
     """Judge explanations by retraining all of the model's parameters without each set.
 
     `explanations` may be any table, or file, of `user, item, removed, replacement`. `sample` checks that many,
     drawn with `seed`. `group` users share a retraining. `steps` overrides the protocol's steps or sweeps.
     Folded-in users are judged by their own claim: they are folded in again without the set.
+    With a Dask `client`, its workers retrain.
     """
-    model, device = trained(model), choose_device(device)
+    look = look_after_retraining if client is None else partial(look_on_cluster, client, device)
+    model, device = trained(model), choose_device(device if client is None else "cpu")
     group, steps = checks.whole("group", group), None if steps is None else checks.whole("steps", steps)
     if not isinstance(explanations, Explanations):
         explanations = read_explanations(explanations)
@@ -110,7 +115,7 @@ def verify(
     if histories is None:
         before = claims.look(scorer)
         after, placebo = after_retraining(
-            model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps
+            model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps, look=look
         )
     else:
         problems = model.user_problems(model.weights_on(device), Rows(histories, device))

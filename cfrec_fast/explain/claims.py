@@ -1,5 +1,6 @@
 """Putting explanations to the test: take their sets away, retrain, and see what is recommended then."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -68,24 +69,39 @@ class Claims:
         return kept & (self.sets.length > 0)
 
 
+def look_after_retraining(
+    model: Model, claims: Claims, groups: Sequence[Tensor | None], protocol: str, steps: int | None
+) -> list[Seen]:
+    """For each group, what its users get without its sets. None is the placebo: all users, nothing removed."""
+    members = [claims if group is None else claims[group] for group in groups]
+    removals = [
+        claims.removed[:0] if group is None else own.interactions
+        for group, own in zip(groups, members, strict=True)
+    ]
+    return retrain_each(
+        model,
+        removals,
+        lambda index, scorer: members[index].look(scorer),
+        protocol=protocol,
+        steps=steps,
+        device=claims.users.device,
+    )
+
+
 def after_retraining(
-    model: Model, claims: Claims, groups: list[Tensor], *, protocol: str = "warm", steps: int | None = None
+    model: Model,
+    claims: Claims,
+    groups: list[Tensor],
+    *,
+    protocol: str = "warm",
+    steps: int | None = None,
+    look: Callable[..., list[Seen]] = look_after_retraining,
 ) -> tuple[Seen, Seen]:
     """What each claim's user gets when its group's sets are taken away, and when nothing is (the placebo).
 
     Claims in no group keep the placebo's outcome.
     """
-    everyone = torch.arange(len(claims), device=claims.users.device)
-    removals = [claims.removed[:0], *(claims[group].interactions for group in groups)]
-    members = [everyone, *groups]
-    placebo, *parts = retrain_each(
-        model,
-        removals,
-        lambda index, scorer: claims[members[index]].look(scorer),
-        protocol=protocol,
-        steps=steps,
-        device=everyone.device,
-    )
+    placebo, *parts = look(model, claims, [None, *groups], protocol, steps)
     seen = Seen(*(column.clone() for column in placebo))
     for position, column in enumerate(seen if groups else ()):
         column[torch.cat(groups)] = torch.cat([part[position] for part in parts])
