@@ -93,10 +93,8 @@ class Narrator:
         """What happens without the set, and how sure that is."""
         without = "Without it" if len(why.removed) == 1 else "Without them"
         place = " takes its place" if (why.top_n or 1) > 1 else ""
-        if why.certified is not None:
-            note = " (confirmed by retraining)" if why.certified else " (not confirmed by retraining)"
-        else:
-            note = " (a close call)" if why.status == "weak" else ""
+        notes = {True: " (confirmed by retraining)", False: " (not confirmed by retraining)", None: ""}
+        note = " (a close call)" if why.status == "weak" else notes[why.certified]
         return f"{without}: {self.name(why.replacement)}{place}{note}."
 
     def _cause(self, item: Id, value: float | None) -> str:
