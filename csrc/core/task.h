@@ -44,7 +44,8 @@ class Scratch {
   CF_ANYWHERE Matrix matrix(int rows, int columns) {
     int stride = whole_lanes(columns);
     // A stride of many cache lines that is a power of two would put a column into a few cache sets.
-    if (Team::kThreads == 1 && stride % 64 == 0) stride += 16;
+    // It must never fall as `columns` grows: scratch is sized for the longest history alone.
+    if (Team::kThreads == 1 && stride >= 64) stride = most(stride, stride / 64 * 64 + 16);
     return {take(int64_t(rows) * stride), stride};
   }
 
