@@ -14,6 +14,8 @@ _HOMES = {
     "Interactions": "data.interactions",
     "MF": "models.mf",
     "NCF": "models.ncf",
+    "explain_in_shards": "batch.shards",
+    "explain_to": "batch.folder",
     "generate": "data.generator",
     "load": "models.file",
     "random_split": "data.splits",
@@ -23,6 +25,7 @@ _HOMES = {
     "read_user_features": "data.features",
     "temporal_split": "data.splits",
     "verify": "evaluate.verify",
+    "write_report": "report.page",
 }
 __all__ = sorted([*_HOMES, "datasets"])
 

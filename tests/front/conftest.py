@@ -29,3 +29,24 @@ def client(running_cluster):
 def kill_a_worker(client):
     pid = min(client.run(os.getpid).values())
     return lambda: os.kill(pid, 9)
+
+
+@pytest.fixture(scope="session")
+def model():
+    import cfrec_fast as cf
+
+    return cf.MF(dim=8).fit(cf.generate(120, 100, 3600), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def explainer(model):
+    import cfrec_fast as cf
+
+    return cf.Explainer(model, device="cpu")
