@@ -1,0 +1,166 @@
+from __future__ import annotations
+
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from cfrec_fast.cli import terminal
+from cfrec_fast.cli.options import AsJson, Candidates, Device, Scheduler, Titles
+from cfrec_fast.cli.outputs import check_output
+from cfrec_fast.errors import InputError
+
+if TYPE_CHECKING:
+    from cfrec_fast.explain.results import Explanations
+    from cfrec_fast.models.base import Model
+
+QUESTION, SEARCH = "The question", "The search"
+_SHOWN_OF_ALL = 10
+
+
+def _asks(help: str, metavar: str) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel=QUESTION)
+
+
+def _tunes(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel=SEARCH)
+
+
+def explain(
+    context: Context,
+    source: Annotated[
+        Path,
+        Argument(metavar="MODEL|RATINGS", help="A model file, or ratings to train the default model on."),
+    ],
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .parquet, .csv or .jsonl file; or a folder of shards, which can be resumed.",
+        ),
+    ] = None,
+    items: Titles = None,
+    user: Annotated[list[str] | None, _asks("Whom to explain. By default, everyone.", "USERS")] = None,
+    item: Annotated[str | None, _asks("Why is this item in the top N?", "ITEM")] = None,
+    top_n: Annotated[int | None, _asks("The N of that question.", "N")] = None,
+    target: Annotated[str | None, _asks("Why is this item not first?", "ITEM")] = None,
+    histories: Annotated[Path | None, _asks("Interactions of new users, or newer ones.", "FILE")] = None,
+    removable: Annotated[list[str] | None, _asks("Only these items may be named.", "ITEMS")] = None,
+    min_rating: Annotated[float | None, _asks("Name only liked items: rated at least this.", "R")] = None,
+    candidates: Candidates = None,
+    method: Annotated[str, _tunes("refit, or one of the paper's, such as accent and fia.")] = "refit",
+    k: Annotated[int, _tunes("The replacement is one of the top K.", "-k", "--k")] = 5,
+    max_size: Annotated[int | None, _tunes("The largest set; for refit, 50 by default.")] = None,
+    margin: Annotated[float, _tunes("Above 1, larger sets that hold more often.")] = 1.0,
+    influence: Annotated[str | None, _tunes("Another estimate than the method's: pair or user.")] = None,
+    search: Annotated[str | None, _tunes("Another search than the method's: greedy or iterative.")] = None,
+    certify: Annotated[bool, _tunes("Check each set by retraining, and repair it.", "--certify")] = False,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+    shard_size: Annotated[int | None, Option(help="Users per shard of a folder or a cluster.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell which of a user's interactions are behind a recommendation.
+
+    USERS and ITEMS are IDs with commas between, or a file with IDs in its first column. An item can also
+    be named by its title, or a part of it.
+    """
+    if context.args and not user:
+        raise InputError(f"Unexpected argument {context.args[0]!r}. Name users with --user.")
+    if removable and min_rating is not None:
+        raise InputError("Give --removable or --min-rating, not both.")
+    users = [*(user or ()), *context.args]  # --user 1 2 3
+    to_folder = output is not None and _is_folder(output)
+    if output is not None:
+        inputs = source, items, histories, *users, *(removable or ()), *(candidates or ())
+        check_output(Path(output), *inputs, directory=to_folder)
+
+    import cfrec_fast as cf
+    from cfrec_fast.cli.id_lists import item_list, one_item, user_list
+    from cfrec_fast.cli.train import default_model, fit, new_model, read
+    from cfrec_fast.cluster import connect
+    from cfrec_fast.explain.files import writer_for
+
+    if output is not None and not to_folder:
+        writer_for(output)
+
+    with connect(scheduler) as client:
+        model = _load(source, items) if _is_model(source) else None
+        data = model.data if model else read(source, items=items)
+        folded = None if histories is None else read(histories, kind=data.kind)
+        liked = None if min_rating is None else lambda rating: rating >= min_rating
+        question: dict[str, Any] = {
+            "users": user_list((data if folded is None else folded).user_ids, users) if users else None,
+            "item": None if item is None else one_item(data, item),
+            "top_n": top_n,
+            "target": None if target is None else one_item(data, target),
+            "histories": folded,
+            "removable": item_list(data, removable) if removable else liked,
+            "candidates": item_list(data, candidates) if candidates else None,
+            "certify": certify,
+        }
+        model = model or fit(new_model(default_model(data.kind), {}), data, device)
+        settings: dict[str, Any] = {
+            "k": k,
+            "max_size": max_size,
+            "margin": margin,
+            "influence": influence,
+            "search": search,
+        }
+        explainer = cf.Explainer(model, method, device=device, **settings)
+        start = time.perf_counter()
+        if output is not None and to_folder:
+            summary = cf.explain_to(explainer, output, client=client, shard_size=shard_size, **question)
+            terminal.say(f"{summary} Wrote {output} in {time.perf_counter() - start:.1f} s.")
+            return
+        if client is None:
+            why = explainer.explain(**question)
+        else:
+            why = cf.explain_in_shards(explainer, client=client, shard_size=shard_size, **question)
+    if output is None:
+        _print(why, as_json, briefly=not users and terminal.is_interactive())
+    else:
+        why.write(output)
+        terminal.say(f"{why.summary()} Wrote {output} in {time.perf_counter() - start:.1f} s.")
+
+
+def _is_model(path: Path) -> bool:
+    """By its name, or by how safetensors files start: the length of a JSON header, then the header."""
+    from cfrec_fast.data.decoding import head
+
+    start = b""
+    with suppress(OSError):
+        start = head(path, 9) if path.is_file() else b""  # A pipe can be read only once.
+    return path.suffix in (".safetensors", ".cfrec") or start[4:] == b"\0\0\0\0{"
+
+
+def _load(path: Path, titles: Path | None) -> Model:
+    from cfrec_fast.data.reader import read_interactions
+    from cfrec_fast.models.file import load
+
+    model = load(path)
+    if titles is None:
+        return model
+    return model.adopt(read_interactions(model.data, items=titles), model.weights)
+
+
+def _is_folder(output: str) -> bool:
+    return output.endswith("/") or not Path(output).suffix or Path(output).is_dir()
+
+
+def _print(why: Explanations, as_json: bool, briefly: bool) -> None:
+    from cfrec_fast.explain.files import json_lines
+
+    if as_json:
+        sys.stdout.writelines(json_lines(why))
+        return
+    briefly = briefly and len(why) > _SHOWN_OF_ALL
+    terminal.show((why[:_SHOWN_OF_ALL] if briefly else why).lines())
+    if len(why) > 1:
+        rest = f" The first {_SHOWN_OF_ALL} are shown: choose with --user, or keep all with -o why.csv."
+        terminal.say(f"{why.summary()}{rest * briefly}")

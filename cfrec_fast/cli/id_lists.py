@@ -1,0 +1,66 @@
+"""Users and items as people name them on a command line: by ID, in a list, in a file or by title."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from cfrec_fast.data import ids
+from cfrec_fast.data.cells import read_ids
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.data.sources import open_table
+from cfrec_fast.errors import InputError
+
+
+def user_list(known: np.ndarray, given: Iterable[str]) -> np.ndarray:
+    named = [user for text in given for user in _expand(known, text, "user")]
+    return known[ids.rows_of(known, named, "user")]
+
+
+def item_list(data: Interactions, given: Iterable[str]) -> np.ndarray:
+    named: list[Any] = []
+    for text in given:
+        titled = _by_title(data, text)
+        named += _expand(data.item_ids, text, "item") if titled is None else [titled]
+    return data.item_ids[data.item_rows(named)]
+
+
+def one_item(data: Interactions, text: str) -> Any:
+    titled = _by_title(data, text)
+    return data.item_ids[data.item_rows([text if titled is None else titled])[0]].item()
+
+
+def _is_known(known: np.ndarray, text: str) -> bool:
+    return ids.find(known, [text], "item")[0] >= 0
+
+
+def _is_file(text: str) -> bool:
+    return os.path.exists(text) and not os.path.isdir(text)  # noqa: PTH110, PTH112 (no error on a long text)
+
+
+def _expand(known: np.ndarray, text: str, what: str) -> list[Any]:
+    if _is_known(known, text):
+        return [text]
+    if not _is_file(text):
+        return [part.strip() for part in text.split(",") if part.strip()] or [text]
+    with open_table(text) as table:
+        if not any(table.sample):
+            raise InputError(f"{text} holds no {what} ID.")
+        distinct, rows = read_ids(table.load({0: "VARCHAR"})[0], slice(None), what)
+    return distinct[rows].tolist()
+
+
+def _by_title(data: Interactions, text: str) -> Any:
+    """The item with this title, or the only one whose title contains it. IDs and files come first."""
+    numbers = text.replace(",", "").replace(" ", "").isdigit()
+    if data.titles is None or not text.strip() or numbers or _is_known(data.item_ids, text) or _is_file(text):
+        return None
+    rows = np.flatnonzero(pc.equal(data.titles, text))
+    if not len(rows):
+        rows = np.flatnonzero(pc.match_substring(data.titles, text, ignore_case=True))
+    if len(rows) > 1:
+        some = "; ".join(f'{item} is "{data.title(item)}"' for item in data.item_ids[rows[:5]].tolist())
+        raise InputError(f"{len(rows):,} titles match {text!r}. Give an ID: {some}.")
+    return data.item_ids[rows[0]].item() if len(rows) else None

@@ -1,0 +1,47 @@
+import json
+from typing import Annotated
+
+from typer import Option
+
+from cfrec_fast.cli import terminal
+from cfrec_fast.cli.options import AsJson, Candidates, Device, ModelPath
+
+_FOLLOWED = 100  # How far down the present list an item's rank is looked up.
+
+
+def what_if(
+    model_path: ModelPath,
+    user: Annotated[str, Option(metavar="USER", help="Whose list to show.")],
+    without: Annotated[
+        list[str], Option(metavar="ITEMS", help="The interactions to forget, by ID or title.")
+    ],
+    n: Annotated[int, Option("-n", "--n", help="The length of the list.")] = 10,
+    candidates: Candidates = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Show what a user would be recommended without some of their interactions."""
+    import cfrec_fast as cf
+    from cfrec_fast.cli.id_lists import item_list
+    from cfrec_fast.explain.sentences import Narrator, listed
+
+    model = cf.load(model_path)
+    removed = item_list(model.data, without).tolist()
+    allowed = item_list(model.data, candidates) if candidates else None
+    explainer = cf.Explainer(model, device=device)
+    items, scores = (part.tolist() for part in explainer.what_if(user, removed, n=n, candidates=allowed))
+    now = explainer.what_if(user, [], n=max(n, _FOLLOWED), candidates=allowed)[0].tolist()
+    ranks = {item: rank for rank, item in enumerate(now, start=1)}
+    rows = list(enumerate(zip(items, scores, strict=True), start=1))
+    if as_json:
+        terminal.show(
+            json.dumps({"rank": rank, "item": item, "score": score, "rank_now": ranks.get(item)})
+            for rank, (item, score) in rows
+        )
+        return
+    name = Narrator(model.data).name
+    terminal.show([f"User {user}: without {listed(list(map(name, removed)))}", "rank   now   score  item"])
+    terminal.show(
+        f"{rank:4}  {ranks.get(item, f'>{len(now)}'):>4}  {score:6.3f}  {name(item)}"
+        for rank, (item, score) in rows
+    )

@@ -1,0 +1,227 @@
+import json
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pyarrow.csv
+import pytest
+
+import cfrec_fast as cf
+from cfrec_fast.cli import main
+from cfrec_fast.cli.options import as_options
+from cfrec_fast.models.file import MODELS
+
+pytest.importorskip("duckdb")
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cfrec(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        result = Run(stop.value.code, *capsys.readouterr())
+        assert result.status == status, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def files(model, tmp_path):
+    data = model.data
+    pyarrow.csv.write_csv(data.to_arrow(), tmp_path / "ratings.csv")
+    pyarrow.csv.write_csv(
+        pyarrow.table({"item": data.item_ids, "title": data.titles}), tmp_path / "titles.csv"
+    )
+
+
+def asked(cfrec, model_file, *options):
+    lines = cfrec("explain", model_file, "--json", *options).out.splitlines()
+    return cf.read_explanations([json.loads(line) for line in lines])
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, runpy\ntry: runpy.run_module('cfrec_fast', run_name='__main__')\n"
+    code += "finally: print({'torch', 'numpy', 'pyarrow'} & set(sys.modules))"
+    result = subprocess.run(
+        [sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True
+    )
+    assert "explain" in result.stdout
+    assert result.stdout.endswith("set()\n")
+
+
+def test_info(cfrec):
+    facts = json.loads(cfrec("info", "--json").out)
+    assert list(facts) == ["version", "simd", "threads", "cuda_built", "cuda_available"]
+    assert facts["version"] == cfrec("--version").out.strip() == cf.__version__
+
+
+def test_demo(cfrec):
+    out = cfrec("demo").out
+    assert out.count("because you rated") == 3
+    assert "Placebo" in out
+
+
+def test_train_explain_verify(cfrec, files):
+    assert cfrec("train", "ratings.csv", "--items", "titles.csv", "-o", "model", "--dim", 8).out == ""
+    model = cf.load("model")
+    expected = cf.Explainer(model).explain()
+    assert cfrec("explain", "model").out.splitlines() == list(expected.lines())
+    for output in ("why.csv", "why.jsonl", "why.parquet", "shards"):
+        assert cfrec("explain", "model", "-o", output).out == ""
+        assert cf.read_explanations(output) == expected
+    figures = json.loads(cfrec("verify", "model", "shards", "--sample", 10, "--seed", 3, "--json").out)
+    direct = cf.verify(model, expected, sample=10, seed=3)
+    assert (figures["checked"], figures["esp"], figures["aes"]) == (10, direct.esp, direct.aes)
+
+
+def test_train_offers_every_model_and_its_settings(cfrec, files):
+    assert all(kind in cfrec("train", "--help").out for kind in MODELS)
+    cfrec("train", "ratings.csv", "-o", "m", "--model", "ncf", "--set", "hidden=8,4", "--set", "steps=20")
+    assert (tuple(cf.load("m").hidden), cf.load("m").steps) == ((8, 4), 20)
+
+
+def test_explain_straight_from_ratings(cfrec, files):
+    out = cfrec("explain", "ratings.csv", "--items", "titles.csv", "--user", 3).out
+    assert out.startswith('User 3: Recommended "')
+    assert out.count("\n") == 1
+
+
+def test_ways_to_name_users(cfrec, model_file, tmp_path):
+    (tmp_path / "users.txt").write_text("3\n1\n2\n")
+    (tmp_path / "users.csv").write_text("user\n3\n1\n2\n")
+    for spelling in ("3 1 2", "3,1,2", "3 --user 1 --user 2", "users.txt", "users.csv"):
+        assert [why.user for why in asked(cfrec, model_file, "--user", *spelling.split())] == [3, 1, 2]
+
+
+def test_every_question_reaches_the_explainer(cfrec, model, model_file, explainer, tmp_path):
+    top = model.recommend(1, 5).items.tolist()
+    history = model.data.history(1).tolist()
+    (tmp_path / "new.csv").write_text(
+        "user,item,rating\n" + "".join(f"1,{i},{1 + i % 5}\n" for i in history[:9])
+    )
+    cases = [
+        (["--item", top[2], "--top-n", 4], {"item": top[2], "top_n": 4}),
+        (["--target", model.data.title(top[2])], {"target": top[2]}),
+        (["--min-rating", 4], {"removable": lambda rating: rating >= 4}),
+        (["--removable", ",".join(map(str, history[::2]))], {"removable": history[::2]}),
+        (["--candidates", ",".join(map(str, top[1:]))], {"candidates": top[1:]}),
+        (["--histories", "new.csv"], {"histories": {1: {i: 1 + i % 5 for i in history[:9]}}}),
+        (["--certify"], {"certify": True}),
+    ]
+    for options, question in cases:
+        assert asked(cfrec, model_file, "--user", 1, *options) == explainer.explain([1], **question), options
+    for options, settings in [
+        (["--method", "fia", "-k", 3], {"method": "fia", "k": 3}),
+        (["--max-size", 1, "--margin", 3], {"max_size": 1, "margin": 3}),
+        (["--influence", "user", "--search", "greedy"], {"influence": "user", "search": "greedy"}),
+    ]:
+        assert asked(cfrec, model_file, *options) == cf.Explainer(model, **settings).explain(), options
+
+
+def test_what_if(cfrec, model, model_file, explainer):
+    why = next(why for why in explainer.explain() if why.status == "found")
+    question = "what-if", model_file, "--user", why.user, "--without", ",".join(map(str, why.removed))
+    first = json.loads(cfrec(*question, "--json").out.splitlines()[0])
+    assert first["item"] == why.replacement
+    assert first["rank_now"] > 1
+    assert model.data.title(why.replacement) in cfrec(*question, "-n", 1).out.splitlines()[-1]
+
+
+def test_a_scheduler_gives_the_local_result(cfrec, model_file, explainer, client):
+    scheduler = "--scheduler", client.scheduler.address
+    cfrec("explain", model_file, "-o", "why/", "--shard-size", 50, *scheduler)
+    assert cf.read_explanations("why") == asked(cfrec, model_file, *scheduler) == explainer.explain()
+    check = "verify", model_file, "why", "--sample", 6
+    assert cfrec(*check, *scheduler).out == cfrec(*check).out
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train absent.csv -o m", "absent.csv"),
+        ("train ratings.csv -o m --model svd", "Use one of: mf"),
+        ("train ratings.csv -o m --set depth=3", "no setting 'depth'"),
+        ("train ratings.csv -o m --dim 0", "at least 1"),
+        ("train ratings.csv -o m --user-column who", "--user-column"),
+        ("explain MODEL --user nobody", "Unknown user 'nobody'"),
+        ("explain MODEL 5", "--user"),
+        ("explain MODEL --target the", "titles match 'the'"),
+        ("explain MODEL --target 1 --item 2", "--target asks"),
+        ("explain MODEL --method lime", "Unknown method"),
+        ("explain MODEL --device tpu", "Unknown device"),
+        ("explain absent.safetensors", "no model file"),
+        ("verify ratings.csv ratings.csv", "not a model file"),
+        ("verify MODEL ratings.csv", "Missing: removed, replacement"),
+        ("what-if MODEL --user 1 --without 99999", "Unknown item"),
+    ],
+)
+def test_bad_input_is_status_2_and_one_line(cfrec, files, model_file, command, cause):
+    result = cfrec(*command.replace("MODEL", str(model_file)).split(), status=2)
+    assert result.out == ""
+    assert result.err.startswith("Error: ")
+    assert cause in result.err
+    assert result.err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train in.csv -o in.csv", "overwrite the input"),
+        ("train absent.csv --items in.csv -o link.csv", "overwrite the input"),
+        ("explain in.csv -o ./folder/../in.csv", "overwrite the input"),
+        ("explain absent --user in.csv -o in.csv", "overwrite the input"),
+        ("report absent in.csv -o in.csv", "overwrite the input"),
+        ("train absent.csv -o nowhere/m", "does not exist"),
+        ("train absent.csv -o folder", "not a file"),
+        ("explain absent -o in.csv/", "not a folder"),
+        ("explain absent -o why.xlsx", ".parquet, .csv or .jsonl"),
+    ],
+)
+def test_a_bad_output_is_refused_before_anything_is_read(cfrec, tmp_path, command, cause):
+    (tmp_path / "in.csv").write_text("precious")
+    (tmp_path / "link.csv").symlink_to("in.csv")
+    (tmp_path / "folder").mkdir()
+    assert cause in cfrec(*command.split(), status=2).err
+    assert (tmp_path / "in.csv").read_text() == "precious"
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_titles_stay_text(cfrec, model, model_file, tmp_path, monkeypatch, is_terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setenv("FORCE_COLOR", "1" * is_terminal)
+    rows = "".join(f"{item},[red]:bug:[/x]\x1b[2J{item}\n" for item in model.data.item_ids)
+    (tmp_path / "titles.csv").write_text("item,title\n" + rows)
+    out = cfrec("explain", model_file, "--items", "titles.csv", "--user", 1).out
+    assert r"[red]:bug:[/x]\x1b[2J" in out
+    assert "\x1b[2J" not in out
+    assert r"'[/x]\x1b[2J'" in cfrec("explain", model_file, "--user", "[/x]\x1b[2J", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("message", "translated"),
+    [
+        ("Choose one with item=.", "Choose one with --item-column."),
+        (
+            "Use user=, item= and rating=, by name.",
+            "Use --user-column, --item-column and --rating-column, by name.",
+        ),
+        ("Give item= a name.", "Give --item-column a name."),
+        (
+            "item=, top_n= and target= need method='refit'.",
+            "--item, --top-n and --target need --method 'refit'.",
+        ),
+        ("Ignore them with timestamp=False.", "Ignore them with --timestamp-column none."),
+        ("Cannot read data/kind=a/x.csv.", "Cannot read data/kind=a/x.csv."),
+    ],
+)
+def test_messages_name_options_and_not_keywords(message, translated):
+    assert as_options(message) == translated
