@@ -19,6 +19,10 @@ pybind11_add_module(_cpu NO_EXTRAS csrc/bindings/cpu.cpp csrc/bindings/arguments
 target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
 install(TARGETS _cpu DESTINATION cfrec_fast)
 
+# Apart from _cpu, so that reading a file does not import torch.
+pybind11_add_module(_numbers NO_EXTRAS csrc/bindings/numbers.cpp)
+install(TARGETS _numbers DESTINATION cfrec_fast)
+
 # csrc/core includes "team.h", so the include path chooses the back end that it is compiled for.
 function(add_level name team)
   add_library(${name} OBJECT csrc/${team}/runner.cpp)

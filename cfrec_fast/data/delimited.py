@@ -16,6 +16,7 @@ from cfrec_fast import limits
 from cfrec_fast.data import names
 from cfrec_fast.data.database import QueryError, query
 from cfrec_fast.data.notes import counted, note
+from cfrec_fast.data.plain_numbers import parse_plain_numbers
 from cfrec_fast.data.table import SAMPLE_ROWS, Table, is_number
 from cfrec_fast.errors import InputError
 
@@ -59,6 +60,12 @@ class DelimitedTable(Table):
             return f"line {next(islice(lines, row, None), '?')}"
 
     def _load(self, types: Mapping[int, str]) -> list[pa.ChunkedArray]:
+        if (
+            len(self.separator) == 1
+            and self._skip <= 1
+            and (columns := parse_plain_numbers(self._path, self.separator, self._skip, self._width, types))
+        ):
+            return columns
         with suppress(QueryError):
             return self._parse(types, tidy=True)
         self._rewrite()
