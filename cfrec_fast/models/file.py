@@ -6,10 +6,11 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.implicit_mf import ImplicitMF
 from cfrec_fast.models.mf import MF
 from cfrec_fast.models.ncf import NCF
 
-MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, NCF)}
+MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF)}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

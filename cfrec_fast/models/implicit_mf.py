@@ -1,0 +1,183 @@
+"""Confidence-weighted matrix factorization for clicks and counts (Hu, Koren and Volinsky, 2008)."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits, progress
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
+from cfrec_fast.models import checks, health
+from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.rows import Rows, Side
+from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.problems import Loss, Problems
+
+WARM_SWEEPS = 12
+_MOST_SWEEPS = 300
+_RELAXATION = 1.6
+_SETTLED = 2e-4
+_GRAM_ROWS = 1 << 16
+
+
+class ImplicitMF(Model):
+    """Minimises Σ c·(t − score)² + regularization·‖factors‖² over all pairs of a user and an item.
+
+    A pair with a count has t = 1 and the confidence c = 1 + alpha·log(1 + count), or with
+    `confidence="linear"` c = 1 + alpha·count. Every other pair has t = 0 and c = 1.
+    By default `regularization` follows the data, and training runs until the scores stand still.
+    """
+
+    kind = "implicit-mf"
+
+    def __init__(
+        self,
+        dim: int = 32,
+        regularization: float | None = None,
+        seed: int = 0,
+        *,
+        alpha: float = 2.0,
+        confidence: str = "log",
+        sweeps: int | None = None,
+    ) -> None:
+        self.dim = limits.check("dim", dim)
+        self._asked = self.regularization = (
+            None if regularization is None else checks.positive("regularization", regularization)
+        )
+        self.seed = checks.whole("seed", seed, least=0)
+        self.alpha = checks.positive("alpha", alpha, or_zero=True)
+        if confidence not in ("log", "linear"):
+            raise InputError(f"confidence must be 'log' or 'linear', not {confidence!r}.")
+        self.confidence = confidence
+        self.sweeps = None if sweeps is None else checks.whole("sweeps", sweeps)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ("dim", "regularization", "seed", "alpha", "confidence", "sweeps")
+        return {name: getattr(self, name) for name in names}
+
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
+        return {"user": (data.n_users, self.dim), "item": (data.n_items, self.dim)}
+
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return over_all_pairs(weights["user"], weights["item"], rows.by_user, self._loss(rows.by_user))
+
+    def item_problems(self, weights: Weights, rows: Rows) -> Problems:
+        return over_all_pairs(weights["item"], weights["user"], rows.by_item, self._loss(rows.by_item))
+
+    def _confidences(self, counts: Tensor) -> Tensor:
+        if len(counts) and (least := float(counts.min())) < 0:
+            raise InputError(f"ImplicitMF reads values as counts, but one is {least:g}. For ratings, use MF.")
+        return 1 + self.alpha * (counts.double().log1p().float() if self.confidence == "log" else counts)
+
+    def _loss(self, side: Side) -> Loss:
+        return confidence_loss(side, self._confidences(side.values), self.regularization or 0.0)
+
+    def fit(self, data: Interactions, device: Device = "auto") -> Self:
+        rows = Rows.of(checks.interactions(data), choose_device(device))
+        if not data.values.any():
+            raise InputError("Every count is 0, so there is nothing to learn from.")
+        trained = ImplicitMF(**self.settings)
+        trained.regularization = self._asked or self._usual_regularization(data, rows)
+        weights = trained._train(rows)
+        self.regularization = trained.regularization
+        return self.adopt(data, weights)
+
+    def _usual_regularization(self, data: Interactions, rows: Rows) -> float:
+        """A share of the largest singular value that as many interactions would have if they were noise."""
+        noise = sum((len(data) / count) ** 0.5 for count in rows.shape)
+        confidence = float(self._confidences(rows.by_user.values).mean(dtype=torch.float64))
+        return float(f"{0.4 * noise * confidence:.3g}")
+
+    def _train(self, rows: Rows) -> Weights:
+        generator = torch.Generator().manual_seed(self.seed)
+        item = 0.1 * torch.randn(rows.shape[1], self.dim, generator=generator, dtype=torch.float32)
+        weights: Weights = {"user": item.new_zeros(rows.shape[0], self.dim), "item": item}
+        weights = {name: tensor.to(rows.device) for name, tensor in weights.items()}
+        losses = self._loss(rows.by_user), self._loss(rows.by_item)
+        scores = _probe(weights)
+        for sweep in range(self.sweeps or _MOST_SWEEPS):
+            progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
+            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 1 else 1.0)
+            health.require_finite(weights, "Lower alpha, or raise regularization.")
+            weights = _balanced(weights)
+            before, scores = scores, _probe(weights)
+            if self.sweeps is None and (scores - before).norm() <= _SETTLED * scores.norm():
+                break
+        progress.report("Training", 1, 1)
+        return weights
+
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        if protocol != "warm":
+            raise unknown_protocol(self, protocol, "warm")
+        rows, trained = Rows.of(self.data, device), self.weights_on(device)
+        losses = self._loss(rows.by_user), self._loss(rows.by_item)
+
+        def run(dropped: Tensor) -> Iterator[Weights]:
+            # One after another, because each replica's background depends on its own factors.
+            for mask in dropped.split(1):
+                masks = mask.contiguous(), mask[:, rows.by_item.source].contiguous()
+                weights: Weights = trained
+                for _ in range(steps or WARM_SWEEPS):
+                    weights = _sweep(weights, rows, losses, dropped=masks)
+                yield weights
+
+        return Retrainer(run, bytes_each=len(self.data))
+
+
+def confidence_loss(side: Side, confidences: Tensor, regularization: float) -> Loss:
+    """What each stored pair adds to the background in which it would have t = 0 and c = 1."""
+    return Loss(side.others, confidences * (side.values > 0), regularization, curvature=confidences - 1)
+
+
+def over_all_pairs(own: Tensor, other: Tensor, side: Side, loss: Loss) -> Problems:
+    """One side's problems. The background, Σ score² over all of the other side, is their precision."""
+    head = Head.dot(other, other.new_zeros(len(other)))
+    return Problems(pad(own, 4), side.spans, head, replace(loss, precision=pad(_gram(other).float(), 4, 32)))
+
+
+def _gram(factors: Tensor) -> Tensor:
+    # In float64, so that every device and thread count rounds to the same matrix.
+    return torch.stack([part.T @ part for part in map(Tensor.double, factors.split(_GRAM_ROWS))]).sum(0)
+
+
+def _sweep(
+    weights: Weights,
+    rows: Rows,
+    losses: tuple[Loss, Loss],
+    relaxation: float = 1.0,
+    dropped: tuple[Tensor | None, Tensor | None] = (None, None),
+) -> Weights:
+    own, other = weights["user"], weights["item"]
+    for side, loss, mask in zip((rows.by_user, rows.by_item), losses, dropped, strict=True):
+        moved = over_all_pairs(own, other, side, loss).newton_step(relaxation=relaxation, dropped=mask)
+        own, other = other, moved[:, : own.shape[1]]
+    return {"user": own, "item": other}
+
+
+def _balanced(weights: Weights) -> Weights:
+    """The same scores at the least penalty, which sweeps approach slowly: XM and YM⁻¹ with equal Grams."""
+
+    def power(matrix: Tensor, exponent: float) -> Tensor:
+        values, vectors = torch.linalg.eigh(matrix)
+        return vectors * values.clamp(min=1e-300) ** exponent @ vectors.T
+
+    users, items = (_gram(weights[side]).cpu() for side in ("user", "item"))
+    # The floor leaves alone the directions that the penalty has emptied.
+    floor = 1e-6 * (users + items).trace() / len(users) * torch.eye(len(users)) + 1e-30
+    root, inverse_root = power(users + floor, 0.5), power(users + floor, -0.5)
+    square = inverse_root @ power(root @ (items + floor) @ root, 0.5) @ inverse_root
+    return {
+        side: (weights[side].double() @ power(square, exponent).to(weights[side].device)).float()
+        for side, exponent in (("user", 0.5), ("item", -0.5))
+    }
+
+
+def _probe(weights: Weights) -> Tensor:
+    """The scores of a fixed grid of users and items, which stand still when training has converged."""
+    users, items = (weights[side][:: max(1, len(weights[side]) // 200)].double() for side in ("user", "item"))
+    return users @ items.T
