@@ -97,6 +97,7 @@ class _Search:
         """Items from outside the pool can only help here, so one attempt is enough."""
         outcome = self._unanswered(question, pool[:, 0] if question.item is None else question.item.int())
         matches = pool[:, :top_n] == outcome.item[:, None]
+        outcome.answers.withdraw(~matches.any(1), Status.no_candidates)
         _note(~matches.any(1), f"did not have the item in their top {top_n}")
         asked = matches.any(1).nonzero()[:, 0]
         question, pool = question[asked], pool[asked]
