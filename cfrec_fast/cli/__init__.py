@@ -50,3 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except CfrecError as error:
         terminal.complain(str(error))
         sys.exit(2)
+    except (OSError, MemoryError) as error:  # Such as a full disk behind standard output.
+        terminal.complain(str(error) or "Out of memory.")
+        sys.exit(1)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from cfrec_fast.cli import terminal
-from cfrec_fast.cli.options import AsJson, Candidates, Device, Scheduler, Titles
+from cfrec_fast.cli.options import AsJson, Candidates, Device, Scheduler, Titles, as_options
 from cfrec_fast.cli.outputs import check_output
 from cfrec_fast.errors import InputError
 
 if TYPE_CHECKING:
+    from cfrec_fast.data.interactions import Interactions
     from cfrec_fast.explain.results import Explanations
     from cfrec_fast.models.base import Model
 
@@ -67,7 +68,7 @@ def explain(
 ) -> None:
     """Tell which of a user's interactions are behind a recommendation.
 
-    USERS and ITEMS are IDs with commas between, or a file with IDs in its first column. An item can also
+    USERS and ITEMS are IDs with commas between, or a file of IDs. An item can also
     be named by its title, or a part of it.
     """
     if context.args and not user:
@@ -82,7 +83,7 @@ def explain(
 
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list, one_item, user_list
-    from cfrec_fast.cli.train import default_model, fit, new_model, read
+    from cfrec_fast.cli.train import default_model, fit, new_model
     from cfrec_fast.cluster import connect
     from cfrec_fast.explain.files import writer_for
 
@@ -91,8 +92,8 @@ def explain(
 
     with connect(scheduler) as client:
         model = _load(source, items) if _is_model(source) else None
-        data = model.data if model else read(source, items=items)
-        folded = None if histories is None else read(histories, kind=data.kind)
+        data = model.data if model else _read(source, items=items)
+        folded = None if histories is None else _read(histories, kind=data.kind)
         liked = None if min_rating is None else lambda rating: rating >= min_rating
         question: dict[str, Any] = {
             "users": user_list((data if folded is None else folded).user_ids, users) if users else None,
@@ -149,6 +150,19 @@ def _load(path: Path, titles: Path | None) -> Model:
     return model.adopt(read_interactions(model.data, items=titles), model.weights)
 
 
+def _read(path: Path, **options: Any) -> Interactions:
+    from cfrec_fast.cli.train import read
+
+    try:
+        return read(path, **options)
+    except InputError as error:
+        if as_options(str(error)) == str(error):
+            raise
+        raise InputError(
+            f"{error} Only cfrec train has such options; train first, or mend the file."
+        ) from error
+
+
 def _is_folder(output: str) -> bool:
     return output.endswith("/") or not Path(output).suffix or Path(output).is_dir()
 
@@ -160,7 +174,7 @@ def _print(why: Explanations, as_json: bool, briefly: bool) -> None:
         sys.stdout.writelines(json_lines(why))
         return
     briefly = briefly and len(why) > _SHOWN_OF_ALL
-    terminal.show((why[:_SHOWN_OF_ALL] if briefly else why).lines())
+    terminal.show((why[:_SHOWN_OF_ALL] if briefly else why).lines(outline=terminal.is_interactive()))
     if len(why) > 1:
         rest = f" The first {_SHOWN_OF_ALL} are shown: choose with --user, or keep all with -o why.csv."
         terminal.say(f"{why.summary()}{rest * briefly}")

@@ -1,6 +1,7 @@
 """Users and items as people name them on a command line: by ID, in a list, in a file or by title."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from cfrec_fast.data import ids
-from cfrec_fast.data.cells import read_ids
+from cfrec_fast.data.cells import blank_ids, read_ids
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.sources import open_table
+from cfrec_fast.data.titles import id_position
 from cfrec_fast.errors import InputError
 
 
@@ -46,16 +48,16 @@ def _expand(known: np.ndarray, text: str, what: str) -> list[Any]:
     if not _is_file(text):
         return [part.strip() for part in text.split(",") if part.strip()] or [text]
     with open_table(text) as table:
-        if not any(table.sample):
-            raise InputError(f"{text} holds no {what} ID.")
-        distinct, rows = read_ids(table.load({0: "VARCHAR"})[0], slice(None), what)
+        at = id_position(table, what)
+        column = table.load({at: "VARCHAR"})[at]
+        distinct, rows = read_ids(column, ~blank_ids(column), what)
     return distinct[rows].tolist()
 
 
 def _by_title(data: Interactions, text: str) -> Any:
     """The item with this title, or the only one whose title contains it. IDs and files come first."""
-    numbers = text.replace(",", "").replace(" ", "").isdigit()
-    if data.titles is None or not text.strip() or numbers or _is_known(data.item_ids, text) or _is_file(text):
+    numbers = re.fullmatch(r"[-\d, ]*", text)
+    if data.titles is None or numbers or _is_known(data.item_ids, text) or _is_file(text):
         return None
     rows = np.flatnonzero(pc.equal(data.titles, text))
     if not len(rows):
@@ -63,4 +65,8 @@ def _by_title(data: Interactions, text: str) -> Any:
     if len(rows) > 1:
         some = "; ".join(f'{item} is "{data.title(item)}"' for item in data.item_ids[rows[:5]].tolist())
         raise InputError(f"{len(rows):,} titles match {text!r}. Give an ID: {some}.")
-    return data.item_ids[rows[0]].item() if len(rows) else None
+    if len(rows):
+        return data.item_ids[rows[0]].item()
+    if data.item_ids.dtype.kind == "i":
+        raise InputError(f"{text!r} is no item ID, no part of a title and no file.")
+    return None

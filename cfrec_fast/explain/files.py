@@ -192,7 +192,8 @@ def _read_cells(path: Path) -> Mapping[str, pa.ChunkedArray]:
         wanted = {at: "VARCHAR" for at, header in enumerate(headers) if column_name(header)}
         if len(wanted) > len({headers[at] for at in wanted}):
             raise InputError("two columns have the same name.")
-        columns = {headers[at]: column.cells for at, column in table.load(wanted).items()} if wanted else {}
+        loaded = table.load(wanted) if wanted else {}
+        columns = {headers[at]: column.cells.cast(pa.string()) for at, column in loaded.items()}
     filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in columns.values()]
     if filled:  # Spreadsheets save blank rows.
         columns = {header: cells.filter(reduce(pc.or_, filled)) for header, cells in columns.items()}

@@ -146,9 +146,11 @@ class Explanations(Sequence[Explanation]):
         summary.add(self)
         return summary
 
-    def lines(self) -> Iterator[str]:
-        """Each explanation's user and sentence."""
-        return (f"User {printable(why.user)}: {why}" for why in self)
+    def lines(self, *, outline: bool = False) -> Iterator[str]:
+        """Each explanation's user and sentence. With `outline`, a long set gets a line for each member."""
+        for why in self:
+            first, *rest = self.narrator.outline(why) if outline else [str(why)]
+            yield from (f"User {printable(why.user)}: {first}", *rest)
 
     def to_arrow(self) -> pa.Table:
         return self.table

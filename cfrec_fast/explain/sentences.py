@@ -77,9 +77,14 @@ class Narrator:
     def sentence(self, why: Explanation) -> str:
         if not why.removed:
             return self._without_set(why)
-        history = self.history(why)
-        causes = [self._cause(item, history.get(str(item))) for item in why.removed]
-        return f"{self.claim(why)} because you {self.verb} {listed(causes)}. {self.outcome(why)}"
+        return f"{self.claim(why)} because you {self.verb} {listed(self._causes(why))}. {self.outcome(why)}"
+
+    def outline(self, why: Explanation) -> list[str]:
+        """The sentence in several lines, with one for each member of a long set."""
+        if len(why.removed) < 3:
+            return [self.sentence(why)]
+        causes = (f"    {cause}" for cause in self._causes(why))
+        return [f"{self.claim(why)} because you {self.verb}", *causes, f"  {self.outcome(why)}"]
 
     def claim(self, why: Explanation) -> str:
         """What is being explained."""
@@ -97,12 +102,20 @@ class Narrator:
         note = " (a close call)" if why.status == "weak" else notes[why.certified]
         return f"{without}: {self.name(why.replacement)}{place}{note}."
 
-    def _cause(self, item: Id, value: float | None) -> str:
-        amount = self.amount(value)
-        return f"{self.name(item)} ({amount})" if amount else self.name(item)
+    def _causes(self, why: Explanation) -> list[str]:
+        history = self.history(why)
+        amounts = (self.amount(history.get(str(item))) for item in why.removed)
+        return [
+            f"{self.name(item)} ({amount})" if amount else self.name(item)
+            for item, amount in zip(why.removed, amounts, strict=True)
+        ]
 
     def _without_set(self, why: Explanation) -> str:
         if why.status == "no_candidates":
+            if why.target is not None:
+                return f"You cannot get {self.name(why.target)}: you have had it, or it is no candidate."
+            if why.top_n is not None and why.item is not None:
+                return f"Your top {why.top_n} does not hold {self.name(why.item)}, or nothing could take its place."
             return "There are too few items left to recommend, so there is nothing to explain."
         if why.target is not None and why.target == why.item:
             return f"Recommended {self.name(why.item)}: it is first already."

@@ -35,7 +35,7 @@ def kill_a_worker(client):
 def model():
     import cfrec_fast as cf
 
-    return cf.MF(dim=8).fit(cf.generate(120, 100, 3600), device="cpu")
+    return cf.MF(dim=8, regularization=3).fit(cf.generate(120, 100, 3600), device="cpu")
 
 
 @pytest.fixture(scope="session")

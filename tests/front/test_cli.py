@@ -127,6 +127,11 @@ def test_every_question_reaches_the_explainer(cfrec, model, model_file, explaine
         assert asked(cfrec, model_file, *options) == cf.Explainer(model, **settings).explain(), options
 
 
+def test_an_item_outside_the_top_n_is_not_called_recommended(cfrec, model, model_file):
+    item = model.recommend(1, 20).items[-1]
+    assert "Your top 10 does not hold" in cfrec("explain", model_file, "--user", 1, "--item", item).out
+
+
 def test_what_if(cfrec, model, model_file, explainer):
     why = next(why for why in explainer.explain() if why.status == "found")
     question = "what-if", model_file, "--user", why.user, "--without", ",".join(map(str, why.removed))
@@ -155,6 +160,7 @@ def test_a_scheduler_gives_the_local_result(cfrec, model_file, explainer, client
         ("explain MODEL --user nobody", "Unknown user 'nobody'"),
         ("explain MODEL 5", "--user"),
         ("explain MODEL --target the", "titles match 'the'"),
+        ("explain MODEL --candidates absent.txt", "no part of a title and no file"),
         ("explain MODEL --target 1 --item 2", "--target asks"),
         ("explain MODEL --method lime", "Unknown method"),
         ("explain MODEL --device tpu", "Unknown device"),

@@ -96,7 +96,7 @@ def test_titles_and_ids_stay_text(visit, model):
     data = model.data
     users = np.char.add(MARKUP, data.user_ids[data.users].astype(str))
     titles = {item: f"{MARKUP}{item}" for item in data.item_ids}
-    marked = cf.MF(dim=4).fit(
+    marked = cf.MF(dim=4, regularization=3).fit(
         cf.Interactions.from_arrays(users, data.item_ids[data.items], data.values, titles=titles)
     )
     page = visit(marked, cf.Explainer(marked).explain())

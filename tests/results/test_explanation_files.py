@@ -130,6 +130,12 @@ def test_other_peoples_csv(cell, tmp_path):
     assert read_explanations(tmp_path / "why.csv") == read_explanations(THEIRS)
 
 
+def test_a_csv_of_nothing_but_numbers(tmp_path):
+    pytest.importorskip("duckdb")
+    (tmp_path / "why.csv").write_text("user,item,removed,replacement\n1,10,3,11\n")
+    assert read_explanations(tmp_path / "why.csv") == read_explanations([{**THEIRS[0], "removed": [3]}])
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [

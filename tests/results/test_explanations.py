@@ -109,6 +109,10 @@ NO_SET = "No set of your ratings within the limits changes that."
             "There are too few items left to recommend, so there is nothing to explain.",
         ),
         (
+            {"removed": [], "target": 1, "status": "no_candidates"},
+            'You cannot get "Alien": you have had it, or it is no candidate.',
+        ),
+        (
             {"removed": [], "status": "failed"},
             'Recommended "Casablanca". The search for an explanation failed numerically.',
         ),
@@ -127,6 +131,17 @@ def test_the_verb_follows_the_data():
     assert 'you played "Alien" (1,200 times), "Brazil" (once) and "Eraserhead" (once).' in str(played)
     assert 'you clicked "Alien" and "Brazil".' in str(one(data("counts", (1, 1, 1))))
     assert str(one()) == "Recommended item 3 because you had item 1 and item 2. Without them: item 4."
+
+
+def test_an_outline_gives_a_long_set_a_line_for_each_member():
+    why = read_explanations([{"user": 7, "item": 3, "removed": [1, 2, 5], "replacement": 4}], data=data())
+    assert list(why.lines(outline=True)) == [
+        'User 7: Recommended "Casablanca" because you rated',
+        '    "Alien" (5)',
+        '    "Brazil" (3.5)',
+        '    "Eraserhead" (1)',
+        '  Without them: "Dune".',
+    ]
 
 
 def test_titles_stay_text_in_terminals_and_notebooks():
