@@ -1,5 +1,6 @@
 """Neural collaborative filtering (He et al., 2017): an MLP and a generalised dot product side by side."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Self
@@ -191,9 +192,15 @@ class NCF(Model):
             trainer,
             lambda weights: self.scorer(rows.device, weights),
             rate,
+            self._warm_rate(),
             self.batch_size,
             self.seed,
         )
+
+    def _warm_rate(self) -> float:
+        """Adam's steps must grow with the embeddings. In powers of two, to leave five-star data alone."""
+        spread = float(self.data.values.std(dtype="float64")) or _FIVE_STAR_SPREAD
+        return ncf_schedule.WARM_RATE * 2.0 ** round(math.log2(self._scales(spread)[1]))
 
     def _trainer(self, weights: Weights, batches: Batches, dropped: Tensor | None = None) -> Trainer:
         decays = {"weight_decay": self.weight_decay or 0.0, "embedding_decay": self.embedding_decay or 0.0}
@@ -203,11 +210,11 @@ class NCF(Model):
         if protocol != "warm":
             raise unknown_protocol(self, protocol, "warm")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
-        everything = ncf_schedule.batches(rows, None, self.seed)
+        everything, rate = ncf_schedule.batches(rows, None, self.seed), self._warm_rate()
 
         def run(dropped: Tensor) -> Iterator[Weights]:
             trainer = self._trainer(trained, everything, dropped)
-            ncf_schedule.warm(trainer, steps or ncf_schedule.WARM_STEPS)
+            ncf_schedule.warm(trainer, rate, steps or ncf_schedule.WARM_STEPS)
             return (trainer.weights(replica) for replica in range(len(dropped)))
 
         width = self.hidden[0] + 4

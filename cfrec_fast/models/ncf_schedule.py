@@ -48,8 +48,8 @@ def constant(trainer: Trainer, steps: int, rate: float) -> Weights:
     return follow(trainer, torch.full((steps,), rate), "Training")
 
 
-def warm(trainer: Trainer, steps: int = WARM_STEPS, task: str | None = None) -> Weights:
-    return follow(trainer, cosine(WARM_RATE, steps), task)
+def warm(trainer: Trainer, rate: float, steps: int = WARM_STEPS, task: str | None = None) -> Weights:
+    return follow(trainer, cosine(rate, steps), task)
 
 
 def until_settled(
@@ -58,6 +58,7 @@ def until_settled(
     trainer: Callable[[Weights, Batches], Trainer],
     scorer: Callable[[Weights], Scorer],
     rate: float,
+    warm_rate: float,
     batch_size: int | None,
     seed: int,
 ) -> Weights:
@@ -74,7 +75,7 @@ def until_settled(
             trainer(weights, everything), cosine(rate / 3, _ANNEALING_STEPS * attempt), "Settling"
         )
         before = health.favourites(scorer(weights))
-        weights = warm(trainer(weights, everything), task="Checking")
+        weights = warm(trainer(weights, everything), warm_rate, task="Checking")
         placebo = health.changed_share(before, health.favourites(scorer(weights)))
         health.log.debug("placebo %.4f", placebo)
         if placebo <= _SETTLED:
