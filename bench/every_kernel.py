@@ -21,7 +21,8 @@ def explain(model, device):
     user = model.data.n_users - 1
     for scope, search in (("pair", "iterative"), ("user", "greedy")):
         explainer = cf.Explainer(model, "accent", influence=scope, search=search, device=device)
-        explainer.influence(user, [explainer.explain()[user].item])
+        why = explainer.explain(removable=lambda rating: rating >= 2)
+        explainer.influence(user, [why[user].item])
     explainer = cf.Explainer(model, k=3, max_size=3, device=device)
     explainer.explain()
     return explainer

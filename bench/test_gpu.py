@@ -7,9 +7,9 @@ import os
 
 import numpy as np
 import pytest
-from cfrec_fast.ops import info
 
 import cfrec_fast as cf
+from cfrec_fast.ops import info
 from measure import Row, at_least, share_explained, speedup, within
 from oracle_cases import answers_of, relative_error
 from peers import pytorch_accent, same_answers, same_as_pytorch
