@@ -34,6 +34,7 @@ def test_verify(ours, report):
     why, from_cpu = on_both(model, "refit", some_users(model.data, 452))
     seconds, result = ours(lambda: cf.verify(model, why, device=DEVICE), rounds=1)
     report(within(f"verify, {len(why)} NCF explanations, {SMALL}", seconds, 10, result.explained))
+    report(at_least(f"refit, NCF, {SMALL}: users with a set", result.explained, 0.95))
     cpu_esp = cf.verify(model, from_cpu, device=DEVICE).esp
     check, met = (
         f"refit, NCF, {SMALL}: ESP of the GPU's sets and the CPU's",

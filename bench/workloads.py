@@ -28,8 +28,8 @@ def dataset(name: str):
     if name not in GENERATED:
         return public_data(name)
     users, items, ratings = GENERATED[name]
-    fewer = scaled(users, least=50)
-    return generate(fewer, scaled(items, least=1_000), ratings * fewer // users)
+    fewer = scaled(users, least=100)
+    return generate(fewer, scaled(items, least=500), ratings * fewer // users)
 
 
 def model_file(kind: str, name: str, device: str = "cpu", **settings) -> Path:

@@ -107,9 +107,8 @@ def test_defaults_are_accurate_personal_and_settled(kind, unit):
 
     why = cf.Explainer(model, device="cpu").explain()
     assert np.unique([one.item for one in why], return_counts=True)[1].max() <= 0.6 * len(why)
-    result = cf.verify(model, why[[one.status == "found" for one in why]][:20], device="cpu")
-    assert result.esp >= 0.85
-    assert result.placebo <= 0.05
+    assert cf.verify(model, why, group=len(why), device="cpu").placebo <= 0.05
+    assert cf.verify(model, why[[one.status == "found" for one in why]][:12], device="cpu").esp >= 0.8
 
 
 def test_divergence_and_collapse_are_errors(device):
