@@ -15,7 +15,9 @@ log = logging.getLogger("cfrec_fast")
 
 _SAMPLED_USERS = 2000
 _LEAST_TASTE = 0.03
-_MENDING_ATTEMPTS = 8
+_MOST_ALIKE = 0.5
+_HANDFUL = 20
+_MENDING_FACTORS = (1.0, 0.9, 0.81, 0.72, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
 
 
 def rating_spread(data: Interactions) -> float:
@@ -59,21 +61,37 @@ def taste(scorer: Scorer) -> float:
     return float((scores - scores.mean(0) - scores.mean(1, keepdim=True) + scores.mean()).std(correction=0))
 
 
+def commonest_share(scorer: Scorer) -> float:
+    """The share of users who get the same first item. It says nothing about a handful of users, so is 0 then."""
+    firsts = favourites(scorer)
+    firsts = firsts[firsts >= 0]
+    return int(firsts.bincount().max()) / len(firsts) if len(firsts) >= _HANDFUL else 0.0
+
+
+def is_personal(scorer: Scorer, spread: float) -> bool:
+    return taste(scorer) >= _LEAST_TASTE * spread and commonest_share(scorer) <= _MOST_ALIKE
+
+
 def train_until_personal(
-    train: Callable[[float], Scorer], spread: float, *, penalty: str, may_mend: bool
+    train: Callable[[float, bool], Scorer], spread: float, *, penalty: str, may_mend: bool
 ) -> None:
-    """Call `train` with a factor on the penalty, lowering it while every user gets the same ranking."""
-    for attempt in range(_MENDING_ATTEMPTS if may_mend else 1):
-        if taste(train(0.6**attempt)) >= _LEAST_TASTE * spread:
-            if attempt:
-                log.warning(f"The usual {penalty} left no personal taste in the model, so it was lowered.")
+    """Call train(factor on the penalty, whether it is the last try), lowering it while users get the same items.
+
+    Held-out error alone would not do: where tastes are weak, it rewards a model that ignores the user.
+    """
+    factors = _MENDING_FACTORS if may_mend else _MENDING_FACTORS[:1]
+    for factor in factors:
+        scorer = train(factor, factor == factors[-1])
+        if is_personal(scorer, spread):
             return
     remedy = (
-        "The data shows no tastes beyond user and item averages."
+        "The data shows little taste beyond user and item averages."
         if may_mend
         else f"Lower {penalty}, or leave it to the default."
     )
-    raise TrainingError(f"Training collapsed: the model ranks the items alike for every user. {remedy}")
+    if taste(scorer) < _LEAST_TASTE * spread:
+        raise TrainingError(f"Training collapsed: the model ranks the items alike for every user. {remedy}")
+    log.warning(f"{commonest_share(scorer):.0%} of users get the same first item. {remedy}")
 
 
 def note_unsettled(share: float) -> None:

@@ -18,28 +18,37 @@ from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
 WARM_SWEEPS = 12
-_MOST_SWEEPS = 300
+_MOST_SWEEPS = 100
 # Going past each least-squares solution reaches the same optimum in a fraction of the sweeps.
-_RELAXATION = 1.6
-_SETTLED = 2e-4
+_RELAXATION = 1.75
+_SETTLED = 5e-5
+# With more factors than the penalty lets live, the optimum is unique: every seed reaches it, and soon.
+_ROOMY_DIM = 128
+_LARGE_DATA = 500_000
 _OTHER = {"user": "item", "item": "user"}
 
 
 class MF(Model):
     """Minimises Σ r² + regularization·‖factors and biases‖² around the mean rating.
 
-    By default `regularization` follows the data, and training runs until the scores stand still.
+    By default `dim` and `regularization` follow the data, and training runs until the scores stand still.
     """
 
     kind = "mf"
 
     def __init__(
-        self, dim: int = 32, regularization: float | None = None, seed: int = 0, *, sweeps: int | None = None
+        self,
+        dim: int | None = None,
+        regularization: float | None = None,
+        seed: int = 0,
+        *,
+        sweeps: int | None = None,
     ) -> None:
-        self.dim = limits.check("dim", dim)
-        self._asked = self.regularization = (
+        self.dim = _ROOMY_DIM if dim is None else limits.check("dim", dim)
+        self.regularization = (
             None if regularization is None else checks.positive("regularization", regularization)
         )
+        self._asked = {"dim": dim, "regularization": regularization}
         self.seed = checks.whole("seed", seed, least=0)
         self.sweeps = None if sweeps is None else checks.whole("sweeps", sweeps)
 
@@ -86,16 +95,16 @@ class MF(Model):
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
         rows = Rows.of(checks.interactions(data), choose_device(device))
         spread = health.rating_spread(data)
-        trained = MF(**self.settings)
+        dim = self._asked["dim"] or (_ROOMY_DIM if len(data) < _LARGE_DATA else _ROOMY_DIM // 2)
+        trained, asked = MF(int(dim), seed=self.seed, sweeps=self.sweeps), self._asked["regularization"]
 
-        def train(factor: float) -> Scorer:
-            trained.regularization = self._asked or float(
-                f"{factor * _usual_regularization(rows, spread):.3g}"
-            )
+        def train(factor: float, _last_try: bool) -> Scorer:
+            usual = factor * spread * _usual_regularization(rows, trained.dim)
+            trained.regularization = float(asked or f"{usual:.3g}")
             return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
 
-        health.train_until_personal(train, spread, penalty="regularization", may_mend=self._asked is None)
-        self.regularization = trained.regularization
+        health.train_until_personal(train, spread, penalty="regularization", may_mend=asked is None)
+        self.dim, self.regularization = trained.dim, trained.regularization
         return self.adopt(data, trained.weights)
 
     def _train(self, rows: Rows, spread: float) -> Weights:
@@ -163,8 +172,14 @@ class MF(Model):
         return Retrainer(run, bytes_each=2 * len(self.data) + 24 * (self.dim + 4) * sum(rows.shape))
 
 
-def _usual_regularization(rows: Rows, spread: float) -> float:
-    return 12.0 * spread
+def _usual_regularization(rows: Rows, dim: int) -> float:
+    """For ratings of spread 1. It grows with the ratings per user and item, as the noise that it must hold back does.
+
+    Factors that `dim` cuts short overfit sooner, so fewer of them need more.
+    """
+    active = sum(int(side.spans.length.count_nonzero()) for side in (rows.by_user, rows.by_item))
+    by_density = min(0.46 * (len(rows.by_user.others) / active) ** 0.85, 17.0)
+    return max(by_density, 10 * (1 - dim / _ROOMY_DIM), 2.0)
 
 
 def _probe(weights: Weights) -> Tensor:

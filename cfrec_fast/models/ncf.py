@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
+from inspect import signature
 from itertools import pairwise
 from typing import Any, Self
 
@@ -27,7 +29,8 @@ class NCF(Model):
     """Minimises mean(r²) + ½·weight_decay·‖weights‖² + ½·embedding_decay·‖embeddings‖² with Adam.
 
     By default the decays follow the data, and training runs until the recommendations stand still.
-    With `steps`, it takes exactly that many steps at a constant rate, on batches of `batch_size` or on all data.
+    With `steps`, it takes exactly that many steps at a constant rate, on batches of `batch_size` or on all
+    the data. `gmf_rank` holds all but that many dimensions of the GMF half at zero.
     """
 
     kind = "ncf"
@@ -43,6 +46,7 @@ class NCF(Model):
         steps: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
+        gmf_rank: int | None = None,
     ) -> None:
         self.dim = limits.check("dim", dim)
         if hidden is None:
@@ -64,6 +68,7 @@ class NCF(Model):
         self.learning_rate = (
             None if learning_rate is None else checks.positive("learning_rate", learning_rate)
         )
+        self._asked_rank = self.gmf_rank = None if gmf_rank is None else limits.check("dim", gmf_rank)
 
     @classmethod
     def from_weights(
@@ -85,17 +90,7 @@ class NCF(Model):
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = (
-            "dim",
-            "hidden",
-            "weight_decay",
-            "embedding_decay",
-            "seed",
-            "steps",
-            "batch_size",
-            "learning_rate",
-        )
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in signature(NCF).parameters}
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         """`layers.0` reads [user_mlp, item_mlp], and `out` reads [last hidden, user_gmf·item_gmf]."""
@@ -137,32 +132,37 @@ class NCF(Model):
         spread = health.rating_spread(data)
         trained = NCF(**self.settings)
 
-        def train(factor: float) -> Scorer:
+        def train(factor: float, last_try: bool) -> Scorer:
             usual = (float(f"{factor * decay:.3g}") for decay in self._usual_decays(data, spread))
             trained.weight_decay, trained.embedding_decay = (
                 default if asked is None else asked for asked, default in zip(self._asked, usual, strict=True)
             )
+            # Once the decays are low enough for one weak taste, they let much noise live too.
+            trained.gmf_rank = self._asked_rank or (None if factor == 1 else math.ceil(0.7 / factor))
             trained.adopt(data, trained._initial_weights(data, spread))
-            return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
+            return trained.adopt(data, trained._train(rows, spread, last_try)).scorer(rows.device)
 
         if self.steps is None:
             health.train_until_personal(
                 train, spread, penalty="weight_decay and embedding_decay", may_mend=None in self._asked
             )
         else:
-            train(1.0)
+            train(1.0, True)
         self.weight_decay, self.embedding_decay = trained.weight_decay, trained.embedding_decay
+        self.gmf_rank = trained.gmf_rank
         return self.adopt(data, trained.weights)
 
     def _scales(self, spread: float) -> tuple[float, float]:
         """The factors on weights and on embeddings that turn a five-star model into one of this spread."""
-        of_weights = (spread / _FIVE_STAR_SPREAD) ** (1 / (2 * len(self.hidden) + 1))
+        of_weights = _stars(spread) ** (1 / (2 * len(self.hidden) + 1))
         return of_weights, of_weights ** len(self.hidden)
 
     def _usual_decays(self, data: Interactions, spread: float) -> tuple[float, float]:
+        """Set against the sum of squared errors, both penalties grow with the data, but slower than it does."""
         of_weights, of_embeddings = self._scales(spread)
-        of_loss = (spread / _FIVE_STAR_SPREAD) ** 2
-        return 1e-2 * of_loss / of_weights**2, 30 / len(data) * of_loss / of_embeddings**2
+        of_loss, size = 2 / len(data) * _stars(spread) ** 2, len(data) / 100_000
+        on_weights, on_embeddings = 1400 * size**0.6, min(5.0 * size**0.25, 12)
+        return on_weights * of_loss / of_weights**2, on_embeddings * of_loss / of_embeddings**2
 
     def _initial_weights(self, data: Interactions, spread: float) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
@@ -174,27 +174,30 @@ class NCF(Model):
             else:
                 size = of_weights * (2 / shape[1]) ** 0.5 if name.endswith("weight") else of_embeddings * 0.1
                 weights[name] = size * torch.randn(shape, generator=generator, dtype=torch.float32)
+        # The GMF half is a product of three factors. If all start small, decay kills it before it learns.
+        live = torch.arange(self.dim) < (self.gmf_rank or self.dim)
+        weights["out.weight"][0, -self.dim :] = of_weights * live
+        weights["user_gmf"] *= live
+        weights["item_gmf"] *= live
         weights["out.bias"] += float(data.values.mean(dtype="float64"))
         return weights
 
-    def _train(self, rows: Rows, spread: float) -> Weights:
-        def trainer(weights: Weights, batches: Batches) -> Trainer:
-            return self._trainer(weights, batches)
-
-        start = self.weights_on(rows.device)
+    def _train(self, rows: Rows, spread: float, last_try: bool) -> Weights:
+        weights, ratings = self.weights_on(rows.device), len(self.data)
         if self.steps is not None:
-            batches = ncf_schedule.batches(rows, self.batch_size, self.seed)
-            return ncf_schedule.constant(trainer(start, batches), self.steps, self.learning_rate or 1e-3)
+            trainer = self._trainer(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
+            return ncf_schedule.constant(trainer, self.steps, self.learning_rate or 1e-3)
         rate = self.learning_rate or ncf_schedule.RATE * self._scales(spread)[1]
+        size = self.batch_size or ncf_schedule.opening_batch_size(ratings)
+        weights = ncf_schedule.opening(
+            self._trainer(weights, ncf_schedule.batches(rows, size, self.seed)), rate
+        )
+        scorer = partial(self.scorer, rows.device)
+        if not last_try and not health.is_personal(scorer(weights), spread):
+            return weights  # not worth settling
+        on_all = partial(self._trainer, batches=ncf_schedule.batches(rows, None, self.seed))
         return ncf_schedule.until_settled(
-            start,
-            rows,
-            trainer,
-            lambda weights: self.scorer(rows.device, weights),
-            rate,
-            self._warm_rate(),
-            self.batch_size,
-            self.seed,
+            weights, on_all, scorer, rate=rate, warm_rate=self._warm_rate(), ratings=ratings
         )
 
     def _warm_rate(self) -> float:
@@ -222,3 +225,8 @@ class NCF(Model):
             run,
             bytes_each=4 * width * len(self.data) + 4 * (8 * self.dim + 2 * width) * (sum(rows.shape) + 256),
         )
+
+
+def _stars(spread: float) -> float:
+    """The size of a star in the data's own unit. In coarse steps, so that all five-star data is treated alike."""
+    return 1.5 ** round(math.log(spread / _FIVE_STAR_SPREAD, 1.5))

@@ -13,14 +13,16 @@ from cfrec_fast.models.rows import Rows
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.ncf_training import Batches, Trainer
 
-RATE = 1e-2
+RATE = 3e-2
 WARM_STEPS = 600
 WARM_RATE = 1e-3
-_OPENING_STEPS = 4000
-_OPENING_BATCHES = 8
+_OPENING_STEPS = 8000
 _ANNEALING_STEPS = 1000
-_MOST_ROUNDS = 6
-_SETTLED = 0.015
+_ANNEALING_SHARE = 0.2
+_SETTLED = 0.02
+# Rounds get longer each time. Large data has fewer, or training could take hours.
+_MOST_ROUNDS = 5
+_RATINGS_TIMES_ROUNDS = 4_000_000
 
 
 def batches(rows: Rows, size: int | None, seed: int) -> Batches:
@@ -52,34 +54,37 @@ def warm(trainer: Trainer, rate: float, steps: int = WARM_STEPS, task: str | Non
     return follow(trainer, cosine(rate, steps), task)
 
 
+def opening(trainer: Trainer, rate: float) -> Weights:
+    """At a high rate, on batches, so that the dimensions that the data does not support die out."""
+    return follow(trainer, cosine(rate, _OPENING_STEPS), "Training")
+
+
+def opening_batch_size(ratings: int) -> int:
+    return min(max(ratings // 8, 1024), 2**18)
+
+
 def until_settled(
     weights: Weights,
-    rows: Rows,
-    trainer: Callable[[Weights, Batches], Trainer],
+    trainer: Callable[[Weights], Trainer],
     scorer: Callable[[Weights], Scorer],
+    *,
     rate: float,
     warm_rate: float,
-    batch_size: int | None,
-    seed: int,
+    ratings: int,
 ) -> Weights:
-    """Find a basin on batches, then anneal on all the data until the placebo is small.
+    """Anneal on all the data until the placebo is small.
 
     A falling loss says little, because training lingers on saddles. The test is the one that `verify` will
     apply: a warm retraining with nothing removed must leave the recommendations alone.
     """
-    size = batch_size or max(1024, len(rows.by_user.others) // _OPENING_BATCHES)
-    weights = follow(trainer(weights, batches(rows, size, seed)), cosine(rate, _OPENING_STEPS), "Training")
-    everything = batches(rows, None, seed)
-    for attempt in range(1, _MOST_ROUNDS + 1):
-        weights = follow(
-            trainer(weights, everything), cosine(rate / 3, _ANNEALING_STEPS * attempt), "Settling"
-        )
+    for attempt in range(1, min(max(_RATINGS_TIMES_ROUNDS // ratings, 1), _MOST_ROUNDS) + 1):
+        rates = cosine(rate * _ANNEALING_SHARE, _ANNEALING_STEPS * attempt)
+        weights = follow(trainer(weights), rates, "Settling")
         before = health.favourites(scorer(weights))
-        weights = warm(trainer(weights, everything), warm_rate, task="Checking")
+        weights = warm(trainer(weights), warm_rate, task="Checking")
         placebo = health.changed_share(before, health.favourites(scorer(weights)))
-        health.log.debug("placebo %.4f", placebo)
+        health.log.debug("Placebo after round %d: %.4f", attempt, placebo)
         if placebo <= _SETTLED:
-            break
-    else:
-        health.note_unsettled(placebo)
+            return weights
+    health.note_unsettled(placebo)
     return weights
