@@ -11,6 +11,7 @@ _HOMES = {
     "Explainer": "explain.explainer",
     "Explanation": "explain.results",
     "Explanations": "explain.results",
+    "FM": "models.fm",
     "ImplicitMF": "models.implicit_mf",
     "Interactions": "data.interactions",
     "MF": "models.mf",

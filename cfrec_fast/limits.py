@@ -7,6 +7,8 @@ LIMITS = {
     "items": 16_000_000,
     "history": 1_000_000,  # interactions of one user
     "dim": 1024,
+    "FM dim": 128,
+    "samples": 1000,  # posterior samples that an FM keeps
     "hidden width": 2048,
     "layers": 8,
     "k": 1000,

@@ -3,6 +3,7 @@
 
 #include "core/blocks.h"
 #include "core/catalogue.h"
+#include "core/gibbs/chain.h"
 #include "core/greedy.h"
 #include "core/influence.h"
 #include "core/refit/search.h"
@@ -26,6 +27,7 @@ void dispatch(Arguments& args, Runner run) {
   if (args.is("refit_search"))
     Problem(args).is_quadratic() ? launch(RefitSearch<true>(args)) : launch(RefitSearch<false>(args));
   if (args.is("train_ncf")) train_ncf(args, run);
+  if (args.is("gibbs_sweeps")) gibbs_sweeps(args, run);
 }
 
 }  // namespace cfrec::CFREC_LEVEL

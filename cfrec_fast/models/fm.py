@@ -1,0 +1,165 @@
+"""A Bayesian factorization machine (Freudenthaler et al., 2011), trained by Gibbs sampling."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits, progress
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.models import checks, health
+from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.fm_average import ScoreAverage
+from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors
+from cfrec_fast.models.rows import Rows
+from cfrec_fast.ops.gibbs import Chain, state_shapes
+from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.problems import Loss, Problems
+
+_RANK_PER_DIM = 4
+_STRETCH = 20
+"""The most sweeps that are averaged in one piece."""
+
+
+class FM(Model):
+    """Scores are the posterior mean over `sweeps` sweeps, which follow `burn_in` discarded ones.
+
+    The penalties and the noise are sampled too, so there is nothing to tune. `samples` evenly spaced
+    draws are kept for refit.
+    """
+
+    kind = "fm"
+    continued_protocol = "continued"
+    has_gradient_influence = False
+
+    def __init__(
+        self, dim: int = 8, seed: int = 0, *, sweeps: int = 2000, burn_in: int = 200, samples: int = 100
+    ) -> None:
+        self.dim = limits.check("FM dim", dim)
+        self.seed = checks.whole("seed", seed, least=0)
+        self.sweeps = checks.whole("sweeps", sweeps)
+        self.burn_in = checks.whole("burn_in", burn_in, least=0)
+        self.samples = min(limits.check("samples", samples), self.sweeps)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("dim", "seed", "sweeps", "burn_in", "samples")}
+
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
+        """The posterior mean as for MF, the features, the kept samples, and where the chain stopped."""
+        users, items, size, rank = data.n_users, data.n_items, self.dim + 1, _RANK_PER_DIM * self.dim
+        shapes: dict[str, tuple[int, ...]] = {"mean": (), "spread": ()}
+        for side, count in zip(SIDES, (users, items), strict=True):
+            counts = self._feature_counts[side]
+            shapes[side], shapes[f"{side}_bias"] = (count, rank), (count,)
+            shapes[f"{side}_features.counts"] = (len(counts),)
+            shapes[f"{side}_features.members"] = shapes[f"{side}_features.loadings"] = (int(counts.sum()),)
+        features = [len(counts) for counts in self._feature_counts.values()]
+        state = state_shapes(self.dim, users, items, sum(features))
+        return {
+            **shapes,
+            **{f"chain.{name}": shape for name, shape in state.items()},
+            "samples.item": (self.samples, size, items),
+            "samples.user_level": (self.samples, size),
+            "samples.user_precision": (self.samples, size),
+            "samples.user_effects": (self.samples, size, features[0]),
+            "samples.noise": (self.samples, 1),
+        }
+
+    def adopt(self, data: Interactions, weights: Weights) -> Self:
+        self._feature_counts = {side: weights[f"{side}_features.counts"] for side in SIDES}
+        return super().adopt(data, weights)
+
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        vectors = pad(torch.cat([weights["user"], weights["user_bias"][:, None]], 1), 4)
+        head = Head.dot(
+            torch.nn.functional.pad(weights["item"], (0, 1), value=1.0), weights["item_bias"] + weights["mean"]
+        )
+        return Problems(vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0))
+
+    def item_problems(self, weights: Weights, rows: Rows) -> None:
+        return None
+
+    def fit(
+        self,
+        data: Interactions,
+        device: Device = "auto",
+        *,
+        item_features: Any = None,
+        user_features: Any = None,
+    ) -> Self:
+        """Features come from `read_item_features` and `read_user_features`, or are a matrix with a row per ID."""
+        rows = Rows.of(checks.interactions(data), choose_device(device))
+        given = {
+            **feature_tensors("user", user_features, data.n_users),
+            **feature_tensors("item", item_features, data.n_items),
+            "mean": torch.tensor(data.values.mean(dtype="float64"), dtype=torch.float32),
+            "spread": torch.tensor(health.rating_spread(data), dtype=torch.float32),
+        }
+        given = {name: tensor.to(rows.device) for name, tensor in given.items()}
+        chain = Chain(chain_data(rows, given), self.dim, _seed(self.seed))
+        chain.run(self.burn_in)
+        average, samples = ScoreAverage(_RANK_PER_DIM * self.dim), []
+        for kept in range(1, self.samples + 1):
+            progress.report("Training", chain.sweeps, self.burn_in + self.sweeps)
+            _add_sweeps(average, chain, self.sweeps * kept // self.samples - average.sweeps)
+            samples.append(_sample(chain))
+        progress.report("Training", 1, 1)
+        weights = {
+            **given,
+            **average.weights(given["mean"], given["spread"]),
+            **{f"chain.{name}": tensor for name, tensor in chain.state.items()},
+            **{f"samples.{name}": torch.stack([one[name] for one in samples]) for name in samples[0]},
+        }
+        return self.adopt(data, weights)
+
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        """`warm` and `scratch` run a fresh chain with another seed. `continued` lets the trained one go on."""
+        if protocol not in ("warm", "scratch", "continued"):
+            raise unknown_protocol(self, protocol, "warm", "scratch", "continued")
+        rows, trained = Rows.of(self.data, device), self.weights_on(device)
+        data, source = chain_data(rows, trained), rows.by_item.source
+        state = {name[6:]: tensor for name, tensor in trained.items() if name.startswith("chain.")}
+
+        def run(dropped: Tensor) -> Iterator[Weights]:
+            for mask in dropped:
+                both = torch.cat([mask, mask.index_select(0, source)])
+                if protocol == "continued":
+                    done = self.burn_in + self.sweeps
+                    chain = Chain(data, self.dim, _seed(self.seed), state=state, sweeps_before=done, dropped=both)
+                else:
+                    chain = Chain(data, self.dim, _seed(self.seed, mask.nonzero().tolist()), dropped=both)
+                    chain.run(self.burn_in)
+                average = ScoreAverage(_RANK_PER_DIM * self.dim)
+                _add_sweeps(average, chain, steps or self.sweeps)
+                yield average.weights(trained["mean"], trained["spread"])
+
+        return Retrainer(run, bytes_each=len(self.data))
+
+
+def _seed(*parts: object) -> int:
+    """Chains that lack different ratings share no random numbers with each other, or with the trained one."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6])
+
+
+def _add_sweeps(average: ScoreAverage, chain: Chain, sweeps: int) -> None:
+    for done in range(0, sweeps, _STRETCH):
+        users, items = chain.trace(min(_STRETCH, sweeps - done))
+        health.require_finite(chain.state, "Rescale the ratings or the features.")
+        average.add(users, items)
+
+
+def _sample(chain: Chain) -> dict[str, Tensor]:
+    """All that a user's conditional posterior depends on."""
+    state = chain.state
+    parts = {
+        "item": chain.by_side(state["draws"])[1],
+        "user_level": state["level"][0],
+        "user_precision": state["precision"][0],
+        "user_effects": state["effects"][:, : chain.data.user_features],
+        "noise": state["noise"],
+    }
+    return {name: tensor.clone() for name, tensor in parts.items()}
