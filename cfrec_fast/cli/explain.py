@@ -54,12 +54,13 @@ def explain(
     removable: Annotated[list[str] | None, _asks("Only these items may be named.", "ITEMS")] = None,
     min_rating: Annotated[float | None, _asks("Name only liked items: rated at least this.", "R")] = None,
     candidates: Candidates = None,
-    method: Annotated[str, _tunes("refit, or one of the paper's, such as accent and fia.")] = "refit",
+    method: Annotated[str, _tunes("refit, or one of the paper's: accent, fia or db-fm.")] = "refit",
     k: Annotated[int, _tunes("The replacement is one of the top K.", "-k", "--k")] = 5,
     max_size: Annotated[int | None, _tunes("The largest set; for refit, 50 by default.")] = None,
     margin: Annotated[float, _tunes("Above 1, larger sets that hold more often.")] = 1.0,
-    influence: Annotated[str | None, _tunes("Another estimate than the method's: pair or user.")] = None,
+    influence: Annotated[str | None, _tunes("Another estimate, such as pair, user or data.")] = None,
     search: Annotated[str | None, _tunes("Another search than the method's: greedy or iterative.")] = None,
+    steps: Annotated[int | None, _tunes("T2: how long data-based influence trains on.")] = None,
     certify: Annotated[bool, _tunes("Check each set by retraining, and repair it.", "--certify")] = False,
     device: Device = "auto",
     scheduler: Scheduler = None,
@@ -112,6 +113,7 @@ def explain(
             "margin": margin,
             "influence": influence,
             "search": search,
+            "steps": steps,
         }
         explainer = cf.Explainer(model, method, device=device, **settings)
         start = time.perf_counter()

@@ -43,6 +43,8 @@ def train(
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     model: Annotated[str | None, Option(metavar="KIND")] = None,
     items: Titles = None,
+    item_features: Annotated[Path | None, Option(help="For fm: a file of item IDs and genres.")] = None,
+    user_features: Annotated[Path | None, Option(help="For fm: a file of user IDs and attributes.")] = None,
     dim: Annotated[int | None, Option(help="The length of each user's and item's vector.")] = None,
     settings: Annotated[
         list[str] | None,
@@ -59,7 +61,9 @@ def train(
     time_format: Annotated[str | None, _reads("Such as %d/%m/%Y.", "FORMAT")] = None,
 ) -> None:
     """Train a model and save it. The file holds every user's history."""
-    check_output(output, ratings, items)
+    check_output(output, ratings, items, item_features, user_features)
+    if (item_features or user_features) and (model or "").lower() != "fm":
+        raise InputError("Only the factorization machine uses features. Add --model fm.")
     keywords = {"seed": seed, **({} if dim is None else {"dim": dim}), **dict(map(_setting, settings or ()))}
     chosen = None if model is None else new_model(model, keywords)
 
@@ -74,7 +78,8 @@ def train(
         for role, name in columns.items()
     }
     data = read(ratings, items=items, kind=kind, decimal=decimal, time_format=time_format, **choices)
-    fit(chosen or new_model(default_model(data.kind), keywords), data, device).save(output)
+    features = _features(data, item_features, user_features)
+    fit(chosen or new_model(default_model(data.kind), keywords), data, device, **features).save(output)
     terminal.say(f"Wrote {output}.")
 
 
@@ -104,9 +109,16 @@ def read(path: Path, **options: Any) -> Interactions:
     return data
 
 
-def fit(model: Any, data: Interactions, device: str) -> Model:
+def _features(data: Interactions, of_items: Path | None, of_users: Path | None) -> dict[str, Any]:
+    import cfrec_fast as cf
+
+    paths = {"item_features": of_items, "user_features": of_users}
+    return {name: getattr(cf, f"read_{name}")(path, data) for name, path in paths.items() if path}
+
+
+def fit(model: Any, data: Interactions, device: str, **features: Any) -> Model:
     start = time.perf_counter()
-    model.fit(data, device=device)
+    model.fit(data, device=device, **features)
     sizes = f"{len(data):,} {data.kind} by {data.n_users:,} users of {data.n_items:,} items"
     terminal.say(f"Trained {type(model).__name__} on {sizes} in {time.perf_counter() - start:.1f} s.")
     return model

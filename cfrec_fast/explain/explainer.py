@@ -16,6 +16,14 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.certify import certify as certify_by_retraining
 from cfrec_fast.explain.claims import Claims, Seen, after_folding_in, after_retraining
+from cfrec_fast.explain.custom import (
+    CustomInfluence,
+    InfluenceFunction,
+    SearchFunction,
+    custom_search,
+    name_of,
+)
+from cfrec_fast.explain.data_influence import DATA_INFLUENCES, DEFAULT_STEPS, DataInfluence
 from cfrec_fast.explain.greedy import SEARCHES, greedy_search
 from cfrec_fast.explain.histories import as_histories
 from cfrec_fast.explain.influence import ESTIMATORS, Estimator
@@ -30,7 +38,12 @@ from cfrec_fast.models.scorer import Recommendations
 from cfrec_fast.ops import native
 from cfrec_fast.ops.refit import Refit
 
-METHODS = {"refit": ("user", None), "accent": ("pair", "iterative"), "fia": ("pair", "greedy")}
+METHODS = {
+    "refit": ("user", None),
+    "accent": ("pair", "iterative"),
+    "fia": ("pair", "greedy"),
+    "db-fm": ("data", "iterative"),
+}
 """Each method's influence and search. Refit has a search of its own."""
 DEFAULT_TOP_N = 10
 _REFIT_MAX_SIZE = 50
@@ -41,7 +54,8 @@ class Explainer:
     """Finds, for each user, a small set of their interactions without which they would get another item.
 
     `k` is how many of the user's best items are considered, the recommended one included. `influence` and
-    `search` choose the two parts of the paper's framework freely. `max_size` bounds a set: by default at 50
+    `search` choose the two parts of the paper's framework freely, by name or as functions of your own (see
+    explain/custom.py). `steps` is T2 for data-based influence. `max_size` bounds a set: by default at 50
     for refit, and not at all for the paper's methods. `margin` scales refit's safety margin: larger values
     give larger sets that hold more often.
 
@@ -55,22 +69,34 @@ class Explainer:
         *,
         k: int = 5,
         device: native.Device = "auto",
-        influence: str | None = None,
-        search: str | None = None,
+        influence: str | InfluenceFunction | None = None,
+        search: str | SearchFunction | None = None,
+        steps: int | None = None,
         max_size: int | None = None,
         margin: float = 1.0,
     ) -> None:
         self.model = copy.copy(trained(model))  # a later fit of the caller's model must not reach half of it
         asked: dict[str, Any] = {"k": k, "influence": influence, "search": search, "max_size": max_size}
-        self._rebuild = partial(type(self), self.model, method, device=device, margin=margin, **asked)
+        self._rebuild = partial(
+            type(self), self.model, method, device=device, margin=margin, steps=steps, **asked
+        )
         self.method = _one_of("method", method, METHODS)
         usual_influence, usual_search = METHODS[method]
-        self.scope = _one_of("influence", influence or usual_influence, ESTIMATORS)
-        self.search = search or usual_search or (influence and "iterative")
+        self.scope = influence or usual_influence
+        if not callable(self.scope):
+            _one_of("influence", self.scope, [*ESTIMATORS, *DATA_INFLUENCES])
+        self.search = search or usual_search or ("iterative" if influence else None)
         if self.search:
-            _one_of("search", self.search, SEARCHES)
+            if not callable(self.search):
+                _one_of("search", self.search, SEARCHES)
             if method == "refit" or (self.scope, self.search) != METHODS[method]:
-                self.method = f"{self.scope}+{self.search}"
+                self.method = f"{name_of(self.scope)}+{name_of(self.search)}"
+            self._require_usable_influence()
+        self.steps = None if steps is None else checks.whole("steps", steps)
+        if self.scope in DATA_INFLUENCES:
+            self.steps = self.steps or DEFAULT_STEPS.get(self.model.kind)
+        elif self.steps:
+            raise InputError("steps= belongs to data-based influence. Add influence='data', or leave it out.")
         self.k = limits.check("k", k, least=2)
         longest = limits.LIMITS["history"]
         self.max_size = (
@@ -91,7 +117,8 @@ class Explainer:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("method", "k", "max_size", "margin")}
+        names = ("method", "k", "max_size", "margin", "steps")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def explain(
         self,
@@ -182,12 +209,26 @@ class Explainer:
             self.model.data, *question.catalogue.top(problems, limits.check("n", n)), single=True
         )
 
+    def _require_usable_influence(self) -> None:
+        if self.model.sampled and isinstance(self.scope, str) and self.scope in ESTIMATORS:
+            raise InputError(
+                f"Influence {self.scope!r} needs the gradients at an optimum, and {type(self.model).__name__} "
+                "is an average of MCMC samples. Use method='refit', or influence='data'."
+            )
+
     @cached_property
     def _estimator(self) -> Estimator:
+        if callable(self.scope):
+            return CustomInfluence(self.scope, self.model.data)
+        if self.scope in DATA_INFLUENCES:
+            return DataInfluence(self.model, self.device, self.steps, paired=self.scope == "data-paired")
+        self._require_usable_influence()
         return ESTIMATORS[self.scope](self.model, self.device)
 
     @cached_property
     def _refit(self) -> Refit:
+        if self.model.sampled:
+            raise InputError("Refit needs a model with an optimum. Use method='db-fm'.")
         rows = Rows.of(self.model.data, self.device)
         items = self.model.item_problems(self.model.weights_on(self.device), rows)
         compliance = (
@@ -200,6 +241,8 @@ class Explainer:
         )
 
     def _answer(self, question: Question, caution: float = 1.0) -> Outcome:
+        if callable(self.search):
+            return custom_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
         if self.search:
             return greedy_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
         refit = Refit(self._scorer.unit) if question.folded_in else self._refit

@@ -3,6 +3,7 @@
 An estimator returns one flat tensor, in which each user has a block [items, history] in turn.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from threading import Lock
 from typing import Protocol
@@ -23,8 +24,6 @@ _PAIR_DAMPING = 1e-6
 
 
 class Estimator(Protocol):
-    def __init__(self, model: Model, device: torch.device) -> None: ...
-
     def __call__(self, question: Question, items: Tensor) -> Tensor:
         """`items` is int32 [users, k], with −1 past a user's last."""
 
@@ -132,4 +131,7 @@ class PairInfluence:
             )
 
 
-ESTIMATORS: dict[str, type[Estimator]] = {"pair": PairInfluence, "user": UserInfluence}
+ESTIMATORS: dict[str, Callable[[Model, torch.device], Estimator]] = {
+    "pair": PairInfluence,
+    "user": UserInfluence,
+}

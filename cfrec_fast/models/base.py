@@ -32,6 +32,10 @@ class Model(ABC):
     """The model's name in files and on the command line."""
     converged: bool = True
     """If not, refit measures a removal's effect against the trained vector as though that were optimal."""
+    sampled: ClassVar[bool] = False
+    """Trained by MCMC: the weights are an average, and the optimum of no loss."""
+    continued_protocol: ClassVar[str] = "warm"
+    """The protocol that trains on from where training stopped."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]

@@ -6,11 +6,12 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.fm import FM
 from cfrec_fast.models.implicit_mf import ImplicitMF
 from cfrec_fast.models.mf import MF
 from cfrec_fast.models.ncf import NCF
 
-MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF)}
+MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF, FM)}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

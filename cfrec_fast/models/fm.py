@@ -16,7 +16,7 @@ from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.gibbs import Chain, state_shapes
 from cfrec_fast.ops.head import Head, pad
-from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.problems import Loss, Problems
 
 _RANK_PER_DIM = 4
@@ -33,7 +33,7 @@ class FM(Model):
 
     kind = "fm"
     continued_protocol = "continued"
-    has_gradient_influence = False
+    sampled = True
 
     def __init__(
         self, dim: int = 8, seed: int = 0, *, sweeps: int = 2000, burn_in: int = 200, samples: int = 100
@@ -76,9 +76,12 @@ class FM(Model):
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         vectors = pad(torch.cat([weights["user"], weights["user_bias"][:, None]], 1), 4)
         head = Head.dot(
-            torch.nn.functional.pad(weights["item"], (0, 1), value=1.0), weights["item_bias"] + weights["mean"]
+            torch.nn.functional.pad(weights["item"], (0, 1), value=1.0),
+            weights["item_bias"] + weights["mean"],
         )
-        return Problems(vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0))
+        return Problems(
+            vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
+        )
 
     def item_problems(self, weights: Weights, rows: Rows) -> None:
         return None
@@ -91,7 +94,7 @@ class FM(Model):
         item_features: Any = None,
         user_features: Any = None,
     ) -> Self:
-        """Features come from `read_item_features` and `read_user_features`, or are a matrix with a row per ID."""
+        """Features come from `read_item_features` or `read_user_features`, or are matrices by ID."""
         rows = Rows.of(checks.interactions(data), choose_device(device))
         given = {
             **feature_tensors("user", user_features, data.n_users),
@@ -99,7 +102,11 @@ class FM(Model):
             "mean": torch.tensor(data.values.mean(dtype="float64"), dtype=torch.float32),
             "spread": torch.tensor(health.rating_spread(data), dtype=torch.float32),
         }
-        given = {name: tensor.to(rows.device) for name, tensor in given.items()}
+        with torch_on_one_thread():
+            weights = self._train(rows, {name: tensor.to(rows.device) for name, tensor in given.items()})
+        return self.adopt(data, weights)
+
+    def _train(self, rows: Rows, given: Weights) -> Weights:
         chain = Chain(chain_data(rows, given), self.dim, _seed(self.seed))
         chain.run(self.burn_in)
         average, samples = ScoreAverage(_RANK_PER_DIM * self.dim), []
@@ -108,16 +115,15 @@ class FM(Model):
             _add_sweeps(average, chain, self.sweeps * kept // self.samples - average.sweeps)
             samples.append(_sample(chain))
         progress.report("Training", 1, 1)
-        weights = {
+        return {
             **given,
             **average.weights(given["mean"], given["spread"]),
             **{f"chain.{name}": tensor for name, tensor in chain.state.items()},
             **{f"samples.{name}": torch.stack([one[name] for one in samples]) for name in samples[0]},
         }
-        return self.adopt(data, weights)
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
-        """`warm` and `scratch` run a fresh chain with another seed. `continued` lets the trained one go on."""
+        """`warm` and `scratch` run a fresh chain with another seed; `continued` runs the trained one on."""
         if protocol not in ("warm", "scratch", "continued"):
             raise unknown_protocol(self, protocol, "warm", "scratch", "continued")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
@@ -129,7 +135,9 @@ class FM(Model):
                 both = torch.cat([mask, mask.index_select(0, source)])
                 if protocol == "continued":
                     done = self.burn_in + self.sweeps
-                    chain = Chain(data, self.dim, _seed(self.seed), state=state, sweeps_before=done, dropped=both)
+                    chain = Chain(
+                        data, self.dim, _seed(self.seed), state=state, sweeps_before=done, dropped=both
+                    )
                 else:
                     chain = Chain(data, self.dim, _seed(self.seed, mask.nonzero().tolist()), dropped=both)
                     chain.run(self.burn_in)

@@ -1,7 +1,6 @@
 """The mean of a chain's scores, kept as one product of thin matrices instead of a users × items table.
 
 Averaging the vectors themselves would be wrong: a chain is free to rotate them.
-All of it is in float64, so that every thread count rounds to the same weights.
 """
 
 import torch

@@ -43,7 +43,9 @@ def feature_tensors(side: str, given: Any, count: int) -> dict[str, Tensor]:
 def chain_data(rows: Rows, weights: Weights) -> ChainData:
     """`weights` has the features, and the `mean` and `spread` that standardise the ratings."""
     by_user, by_item, first_item = rows.by_user, rows.by_item, round_up(rows.shape[0], 32)
-    counts, members, loadings = ([weights[f"{side}_features.{name}"] for side in SIDES] for name in FEATURE_PARTS)
+    counts, members, loadings = (
+        [weights[f"{side}_features.{name}"] for side in SIDES] for name in FEATURE_PARTS
+    )
     return ChainData(
         *rows.shape,
         offsets=_offsets([pad(by_user.spans.length, 32), pad(by_item.spans.length, 32)]),

@@ -58,6 +58,19 @@ def single_threaded() -> Iterator[None]:
         _thread_limit.reset(token)
 
 
+@contextmanager
+def torch_on_one_thread() -> Iterator[None]:
+    """For torch's matrix products, whose rounding depends on the thread count. The kernels keep theirs."""
+    before = torch.get_num_threads()
+    token = _thread_limit.set(_thread_limit.get() or before)
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        _thread_limit.reset(token)
+
+
 @cache
 def cuda_built() -> bool:
     return find_spec("cfrec_fast._cuda") is not None
