@@ -115,7 +115,8 @@ class Narrator:
             if why.target is not None:
                 return f"You cannot get {self.name(why.target)}: you have had it, or it is no candidate."
             if why.top_n is not None and why.item is not None:
-                return f"Your top {why.top_n} does not hold {self.name(why.item)}, or nothing could take its place."
+                item = self.name(why.item)
+                return f"Your top {why.top_n} does not hold {item}, or nothing could take its place."
             return "There are too few items left to recommend, so there is nothing to explain."
         if why.target is not None and why.target == why.item:
             return f"Recommended {self.name(why.item)}: it is first already."
