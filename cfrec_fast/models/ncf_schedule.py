@@ -36,7 +36,7 @@ def cosine(rate: float, steps: int) -> Tensor:
 def follow(trainer: Trainer, rates: Tensor, task: str | None = None) -> Weights:
     """Take a step at each rate, and give the first replica's weights."""
     order = trainer.batches.order(len(rates))
-    stride = max(10, 2 * 10**7 // trainer.batches.largest) if task else len(rates)
+    stride = max(10, 2 * 10**7 // trainer.batches.largest)  # between strides it can be stopped
     for done in range(0, len(rates), stride):
         trainer.take_steps(rates[done : done + stride], order[done : done + stride])
         if task:

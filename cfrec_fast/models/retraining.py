@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import TypeVar
 
 import torch
@@ -45,17 +46,18 @@ def retrain_each(
         ]
 
     def run_alone(first: int) -> list[Result]:
-        with native.single_threaded():
+        with native.single_threaded(), native.stopped_by(over):
             return run(first)
 
     starts, results = range(0, len(removals), abreast), []
     threads = torch.get_num_threads() if on_cpu and len(model.data) < _LARGE and len(removals) > 1 else 1
     progress.report("Retraining", 0, len(removals))
-    pool = ThreadPoolExecutor(threads)
+    pool, over = ThreadPoolExecutor(threads), Event()
     try:
         for part in pool.map(run_alone, starts) if threads > 1 else map(run, starts):
             results += part
             progress.report("Retraining", len(results), len(removals))
     finally:
+        over.set()
         pool.shutdown(cancel_futures=True)
     return results

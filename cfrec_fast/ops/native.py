@@ -1,6 +1,7 @@
 """The compiled modules: which one runs, on how many threads and with what memory."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from cfrec_fast.errors import DeviceError
 Device = str | torch.device
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+_stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
 # OpenMP's threads do not survive a fork: a child that waited for them would hang.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
@@ -69,6 +71,16 @@ def torch_on_one_thread() -> Iterator[None]:
     finally:
         torch.set_num_threads(before)
         _thread_limit.reset(token)
+
+
+@contextmanager
+def stopped_by(event: threading.Event) -> Iterator[None]:
+    """Start no more kernels on this thread once `event` is set. Ctrl-C itself reaches only the main one."""
+    token = _stop.set(event)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
 
 
 @cache
@@ -126,6 +138,8 @@ def working_memory(device: torch.device) -> int:
 
 def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
     """Call a kernel with checked arguments: numbers, and pairs of an address and a shape."""
+    if (stop := _stop.get()) and stop.is_set():
+        raise KeyboardInterrupt
     scratch: list[torch.Tensor] = []
 
     def allocate(size: int) -> int:

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -154,6 +155,16 @@ def test_the_command_survives_ctrl_c_and_a_kill(model_file, explainer, tmp_path)
         assert process.returncode == status
     cf.explain_to(explainer, tmp_path, shard_size=1)
     assert cf.read_explanations(tmp_path) == explainer.explain()
+
+
+def test_ctrl_c_stops_the_retrainings_on_other_threads(model):
+    ncf = cf.NCF(steps=50).fit(model.data, device="cpu")
+    why = cf.Explainer(ncf, "accent", device="cpu").explain()
+    before = set(threading.enumerate())
+    ctrl_c = threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    with progress.listen(lambda *_: ctrl_c.start()), pytest.raises(KeyboardInterrupt):
+        cf.verify(ncf, why, steps=5_000_000, device="cpu")  # minutes each, if they ran to the end
+    assert set(threading.enumerate()) <= {*before, ctrl_c}
 
 
 def test_a_cluster_gives_the_local_answers(model, explainer, client):
