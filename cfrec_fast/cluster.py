@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from cfrec_fast import progress
+from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError, InputError
 
 Shared = TypeVar("Shared")
@@ -72,6 +73,8 @@ def _map_on_cluster(
     finished: SimpleQueue = SimpleQueue()
     try:
         client.register_plugin(Parcel(cloudpickle.dumps(shared)), name=name)
+        if not client.nthreads():
+            note("The cluster has no worker yet. Waiting for one.")
         while True:
             room = _TASKS_PER_THREAD * max(1, sum(client.nthreads().values())) - len(running)
             for position, task in islice(tasks, max(0, room)):

@@ -69,8 +69,8 @@ def explain(
 ) -> None:
     """Tell which of a user's interactions are behind a recommendation.
 
-    USERS and ITEMS are IDs with commas between, or a file of IDs. An item can also
-    be named by its title, or a part of it.
+    USERS and ITEMS are IDs with commas between, or a file of IDs. An item can also be named by its title,
+    or a part of it.
     """
     if context.args and not user:
         raise InputError(f"Unexpected argument {context.args[0]!r}. Name users with --user.")

@@ -41,7 +41,7 @@ class Narrator:
 
     @property
     def noun(self) -> str:
-        return {"rated": "ratings", "played": "plays", "clicked": "clicks"}.get(self.verb, "interactions")
+        return {"rated": "ratings", "had": "interactions"}.get(self.verb, f"{self.verb} items")
 
     def title(self, item: Id | None) -> str | None:
         """The item's title, if it has one."""

@@ -50,16 +50,32 @@ def card(explainer: Explainer, why: Explanation, holds: bool | None, candidates:
             "Give the model that made these explanations."
         )
     amounts = [why.narrator.amount(history[str(item)]) for item in why.removed]
+    plain = Card(why, holds, len(history), list(map(Cause, why.removed, amounts)))
     if why.history is not None:  # The model knows nothing of this history.
-        return Card(why, holds, len(history), list(map(Cause, why.removed, amounts)))
-
-    old, new = explainer.influence(why.user, [why.item, why.replacement])
-    on_lead = dict(zip(history, (old - new).tolist(), strict=True))
-    influences = [on_lead[str(item)] for item in why.removed]
+        return plain
+    explainer.model.data.item_rows([why.item, why.replacement])  # An unknown item is an error.
+    try:
+        before, after = (_ranking(explainer, why, removed, candidates) for removed in ([], why.removed))
+        influences = _influences(explainer, why, list(history))
+    except InputError:  # Not every model can estimate without retraining.
+        return plain
     shares = np.abs(influences) / (np.abs(influences).max() or 1)
     causes = sorted(map(Cause, why.removed, amounts, influences, shares), key=lambda cause: -cause.share)
-    before, after = (_ranking(explainer, why, removed, candidates) for removed in ([], why.removed))
     return Card(why, holds, len(history), causes, before, after)
+
+
+def _influences(explainer: Explainer, why: Explanation, history: list[str]) -> list[float]:
+    """Of each member of the set on the item's lead over its replacement."""
+    pair = [why.item, why.replacement]
+    if not explainer.model.sampled:
+        on_lead = dict(zip(history, np.subtract(*explainer.influence(why.user, pair)).tolist(), strict=True))
+        return [on_lead[str(item)] for item in why.removed]
+
+    def lead(removed: list[Id]) -> float:  # An average of MCMC samples has no gradient influence.
+        items, scores = explainer.what_if(why.user, removed, n=2, candidates=pair)
+        return float(scores[0] - scores[-1]) * (1 if str(items[0]) == str(why.item) else -1)
+
+    return (lead([]) - np.array([lead([item]) for item in why.removed])).tolist()
 
 
 def _ranking(explainer: Explainer, why: Explanation, removed: list[Id], candidates: Any) -> list[Ranked]:

@@ -12,7 +12,7 @@ from cfrec_fast import __version__, progress
 from cfrec_fast.atomic import replacing
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import CfrecError, InputError
-from cfrec_fast.explain.explainer import METHODS, Explainer
+from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.explain.files import read_explanations
 from cfrec_fast.explain.results import Explanations
 from cfrec_fast.explain.sentences import printable
@@ -43,14 +43,22 @@ def write_report(
     template = load_template()
     why = read_explanations(explanations, data=trained(model).data)
     candidates = why.candidates if candidates is None else candidates
+    if (
+        candidates is None
+        and "restricted" in why.table.column_names
+        and any(why.table["restricted"].to_pylist())
+    ):
+        raise InputError("These explanations were made with candidates=. Give the same candidates again.")
+    model.candidate_rows(candidates)  # An unknown item is an error.
     holds = {}
     if verification is not None:
         holds = dict(zip(verification.indices.tolist(), verification.holds.tolist(), strict=True))
     positions = _choose(why, users, list(holds), sample, seed)
 
     with replacing(path) as temporary:
+        # The bars show the method's own influence, unless that needs retrainings.
         method = why.settings.get("method")
-        explainer = Explainer(model, method if method in METHODS else "refit", device=device)
+        explainer = Explainer(model, method if method in ("accent", "fia") else "refit", device=device)
         cards = []
         for position, each in zip(positions.tolist(), why[positions], strict=True):
             with progress.listen(None):
@@ -88,7 +96,7 @@ def load_template() -> Any:
         number="{:,}".format,
         percent=lambda share: f"{share:.1%}".replace(".0%", "%"),
         printable=printable,
-        status_line=lambda counts: ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items()),
+        status_line=lambda counts: ", ".join(f"{n:,}\xa0{name}" for name, n in counts.items()),
     )
     # The page's policy lets this one script run and nothing load.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -89,6 +89,14 @@ def test_train_offers_every_model_and_its_settings(cfrec, files):
     assert (tuple(cf.load("m").hidden), cf.load("m").steps) == ((8, 4), 20)
 
 
+def test_counts_get_the_implicit_model_and_their_own_verb(cfrec, model, tmp_path):
+    plays = model.data.to_arrow().rename_columns(["user", "item", "plays"])
+    pyarrow.csv.write_csv(plays, tmp_path / "plays.csv")
+    cfrec("train", "plays.csv", "-o", "m", "--dim", 4)
+    assert cf.load("m").kind == "implicit-mf"
+    assert "because you played" in cfrec("explain", "m").out
+
+
 def test_explain_straight_from_ratings(cfrec, files):
     out = cfrec("explain", "ratings.csv", "--items", "titles.csv", "--user", 3).out
     assert out.startswith('User 3: Recommended "')

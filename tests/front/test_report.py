@@ -1,3 +1,4 @@
+import html
 import re
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 import cfrec_fast as cf
 from cfrec_fast.cli import main
 from cfrec_fast.errors import InputError
+from cfrec_fast.models.file import MODELS
 from cfrec_fast.report.overview import drivers, size_histogram
 
 pytest.importorskip("jinja2")
@@ -138,6 +140,21 @@ def test_every_kind_of_question_gets_a_page(model, explainer, tmp_path):
         why = explainer.explain(**question)
         cf.write_report(model, why, tmp_path / "report.html")
         assert listed_users(tmp_path / "report.html") == [each.user for each in why]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_model_gets_a_page(kind, model, tmp_path):
+    other = MODELS[kind](dim=4, **{"ncf": {"steps": 50}, "fm": {"sweeps": 20}}.get(kind, {})).fit(model.data)
+    item, replacement = other.recommend(1, 2).items
+    why = [{"user": 1, "item": item, "removed": model.data.history(1)[:2], "replacement": replacement}]
+    cf.write_report(other, why, tmp_path / "report.html")
+    assert model.data.title(model.data.history(1)[1]) in html.unescape((tmp_path / "report.html").read_text())
+
+
+def test_top_lists_need_the_candidates_that_a_file_cannot_hold(model, explainer, tmp_path):
+    explainer.explain([1], candidates=range(1, 50)).write(tmp_path / "why.jsonl")
+    with pytest.raises(InputError, match="same candidates"):
+        cf.write_report(model, tmp_path / "why.jsonl", tmp_path / "report.html")
 
 
 def test_explanations_of_another_model_are_refused(model, tmp_path):
