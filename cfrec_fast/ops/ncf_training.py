@@ -12,6 +12,7 @@ from cfrec_fast.ops.kernels import WIDTHS_RULE, flags, floats, ints, longs, netw
 from cfrec_fast.ops.signature import Sizes, define
 
 TILE = 128
+_SPARE_ROWS = 32
 _MOST_OFFSETS = 2**28
 
 
@@ -52,9 +53,9 @@ define(
         "targets": floats("R"),
         "dropped": flags("N", "R"),
         "offsets": ints("B", lambda s: _entities(s) + 1, least=0, below=2**31),
-        "bounds": longs(lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] + 1, on_host=True),
-        "members": ints(lambda s: 2 * s["R"], least=0, below="C"),
-        "partners": ints(lambda s: 2 * s["R"], least=0, below=_entities),
+        "bounds": longs(lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] - _SPARE_ROWS + 1, on_host=True),
+        "members": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below="C"),
+        "partners": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below=_entities),
         "rates": floats("S", on_host=True),
         "batches": longs("S", least=0, below="B", on_host=True),
         "steps_before": int,
@@ -85,6 +86,10 @@ define(
     ],
     ragged=False,
 )
+
+
+def _with_spare_rows(tensor: Tensor) -> Tensor:
+    return torch.nn.functional.pad(tensor, (0, _SPARE_ROWS)).contiguous()
 
 
 class Batches:
@@ -136,9 +141,9 @@ class Batches:
         place = (torch.arange(len(users), device=device) - bounds[batch]).int()
         self.largest = int(lengths.max())
         self.arguments = {
-            "users": users,
-            "items": items,
-            "targets": targets,
+            "users": _with_spare_rows(users),
+            "items": _with_spare_rows(items),
+            "targets": _with_spare_rows(targets),
             "bounds": bounds.cpu(),
             "offsets": torch.nn.functional.pad(offsets, (1, 0)),
             "members": place.repeat(2)[order],
@@ -194,8 +199,8 @@ class Trainer:
         capacity = round_up(batches.largest, TILE)
         chunk_rows = round_up(max(capacity // 2048, min(1024, capacity // 2), 1), TILE)
         sizes = {"P": tiles.shape[1], "T": batches.tiles, "widths": widths}
-        if dropped is not None and batches.source is not None:
-            dropped = dropped[:, batches.source].contiguous()
+        if dropped is not None:
+            dropped = _with_spare_rows(dropped if batches.source is None else dropped[:, batches.source])
         self.arguments = {
             **batches.arguments,
             "tables": tables,

@@ -25,14 +25,16 @@ CF_INLINE void each_tile(int count, Body body) {
 // sums[t] += Σₖ weights[k][t] · input(k)
 template <class X, int kTile, class Input>
 CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, int count, Input input) {
-  CF_UNROLL_4
-  for (int k = 0; k < count; ++k, weights += stride) {
-    const X x = input(k);
+  for (int first = 0; first < count; first += 4) {
     CF_UNROLL
-    for (int t = 0; t < kTile; t += 4) {
-      const auto w = quad(weights + t);
+    for (int k = 0; k < 4; ++k, weights += stride) {
+      const X x = input(first + k);
       CF_UNROLL
-      for (int i = 0; i < 4; ++i) sums[t + i].add(w[i], x);
+      for (int t = 0; t < kTile; t += 4) {
+        const auto w = quad(weights + t);
+        CF_UNROLL
+        for (int i = 0; i < 4; ++i) sums[t + i].add(w[i], x);
+      }
     }
   }
 }

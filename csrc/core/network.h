@@ -58,21 +58,27 @@ struct Network {
   template <class First, class Slope>
   CF_INLINE void backward(const float* weights, First first, Matrix hidden, Matrix delta, Lanes seed,
                           Slope slope) const {
-    const auto put = [&](int layer, int k, Lanes x) CF_LAMBDA {
-      const int unit = first_unit[layer] + k;
-      store(delta[unit], x * slope(layer == 0 ? first(k).at[0] : load(hidden[unit])));
+    const auto through = [&](int layer, auto preactivation) CF_LAMBDA {
+      const Matrix out = delta.from(first_unit[layer]);
+      const auto put = [&](int k, Single x) CF_LAMBDA { store(out[k], x.at[0] * slope(preactivation(k).at[0])); };
+      const int units_here = width[layer];
+      if (layer == depth - 1) {
+        const float* output = weights + output_weights;
+        for (int k = 0; k < units_here; k += 4) {
+          const auto w = quad(output + k);
+          CF_UNROLL
+          for (int i = 0; i < 4; ++i) put(k + i, {seed * w[i]});
+        }
+        return;
+      }
+      const Matrix above = delta.from(first_unit[layer + 1]);
+      const float* transposed = weights + first_weight[layer + 1] + (units_here + 1) * width[layer + 1];
+      product<Single>(transposed, units_here, nullptr, width[layer + 1], units_here, [&](int m) CF_LAMBDA { return Single::read(above[m]); }, put);
     };
-    const int last = depth - 1;
-    CF_UNROLL_4
-    for (int k = 0; k < width[last]; ++k) put(last, k, seed * weights[output_weights + k]);
-    for (int layer = last; layer > 0; --layer) {
-      const int inputs = width[layer - 1], outputs = width[layer];
-      const Matrix above = delta.from(first_unit[layer]);
-      product<Single>(
-          weights + first_weight[layer] + (inputs + 1) * outputs, inputs, nullptr, outputs, inputs,
-          [&](int m) CF_LAMBDA { return Single::read(above[m]); },
-          [&](int k, Single x) CF_LAMBDA { put(layer - 1, k, x.at[0]); });
+    for (int layer = depth - 1; layer > 0; --layer) {
+      through(layer, [own = hidden.from(first_unit[layer])](int k) CF_LAMBDA { return Single::read(own[k]); });
     }
+    through(0, first);
   }
 };
 

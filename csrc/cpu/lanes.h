@@ -41,6 +41,11 @@ CF_INLINE void store(float* to, Lanes x) {
   using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
   *reinterpret_cast<Unaligned*>(to) = x;
 }
+CF_INLINE Lanes load_flags(const uint8_t* from) {
+  Mask flags;
+  for (int lane = 0; lane < kLanes; ++lane) flags[lane] = from[lane];
+  return __builtin_convertvector(flags, Lanes);
+}
 CF_INLINE WideLanes load(const double* from) {
   WideLanes x;
   std::memcpy(&x, from, sizeof x);

@@ -11,7 +11,7 @@ struct ProjectEntities : TrainingState {
 
   CF_ANYWHERE Matrix plan(Scratch& scratch, int) const { return scratch.matrix(first, kTile); }
 
-  CF_FUNCTION void run(Team team, Matrix lifted, int64_t task) const {
+  CF_INLINE void run(Team team, Matrix lifted, int64_t task) const {
     const Matrix table = table_of(task);
     const float* weights = side_of(task / tiles, task % tiles);
     const float *bias = weights + embedded * first, *scale = bias + first;
@@ -44,7 +44,7 @@ struct UpdateEntities : TrainingState {
     return {scratch.matrix(kTile, 2 * half()), by_unit};
   }
 
-  CF_FUNCTION void run(Team team, const Work& work, int64_t task) const {
+  CF_INLINE void run(Team team, const Work& work, int64_t task) const {
     const int replica = task / tiles, tile = task % tiles;
     const Matrix table = table_of(task), pull = work.by_unit, push = work.by_unit.from(first);
     add_up_rows(team, work.by_entity, replica, tile);

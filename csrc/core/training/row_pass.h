@@ -19,7 +19,7 @@ struct RowPass : TrainingState {
             scratch.matrix(network.units, kStretch)};
   }
 
-  CF_FUNCTION void run(Team team, const Work& work, int64_t task) const {
+  CF_INLINE void run(Team team, const Work& work, int64_t task) const {
     const int replica = task / chunks, begin = task % chunks * chunk_rows;
     const int end = least<int64_t>(rows, int64_t(begin) + chunk_rows);
     fill(team, work.sums, tail_parameters, 0.f);
@@ -35,11 +35,11 @@ struct RowPass : TrainingState {
   CF_INLINE void through_network(const Work& work, int replica, int row, int r) const {
     const float* tail = dense_of(replica) + 2 * side_parameters();
     const Matrix hidden = work.hidden.from(0, r), delta = work.delta.from(0, r);
-    const auto row_of = [&](int lane) CF_LAMBDA { return least(row + lane, rows - 1); };
     const float* own_heads = heads_of(replica);
     const int64_t width = head_width();
-    const auto user = [&](int lane) CF_LAMBDA { return own_heads + users[row_of(lane)] * width; };
-    const auto item = [&](int lane) CF_LAMBDA { return own_heads + items[row_of(lane)] * width; };
+    const int32_t *own_users = users + row, *own_items = items + row;
+    const auto user = [&](int lane) CF_LAMBDA { return own_heads + own_users[lane] * width; };
+    const auto item = [&](int lane) CF_LAMBDA { return own_heads + own_items[lane] * width; };
 
     Lanes score = splat(tail[0]);
     read_columns(
@@ -52,12 +52,8 @@ struct RowPass : TrainingState {
     const auto first_layer = [&](int k) CF_LAMBDA { return Single::read(hidden[k]); };
     score += network.forward<Single, true>(tail + 4, first_layer, hidden).at[0];
 
-    Lanes error =
-        before(row, rows,
-               (score - per_lane([&](int lane) CF_LAMBDA { return targets[row_of(lane)]; })) * (2.f / rows));
-    if (dropped)
-      error *= per_lane([&](int lane)
-                            CF_LAMBDA { return dropped[replica * all_rows + row_of(lane)] ? 0.f : 1.f; });
+    Lanes error = before(row, rows, (score - load(targets + row)) * (2.f / rows));
+    if (dropped) error = load_flags(dropped + replica * all_rows + row) > 0.f ? Lanes{} : error;
     network.backward(tail + 4, first_layer, hidden, delta, error,
                      [](Lanes z) CF_LAMBDA { return z > 0.f ? splat(1.f) : Lanes{}; });
     const int64_t at = int64_t(replica) * batch_capacity + row;

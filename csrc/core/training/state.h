@@ -39,7 +39,7 @@ struct TrainingState {
   int replicas, tiles, user_tiles, chunks, chunk_rows, batch_capacity;
   int first, size, linear, embedded, parameters, tail_parameters;
 
-  // The batch: rows sorted by user, and each entity's rows in it.
+  // The batch: rows sorted by user, and each entity's rows in it. Lanes may read 32 rows past its end.
   const int32_t *users, *items;  // as entities
   const float* targets;
   const uint8_t* dropped;
