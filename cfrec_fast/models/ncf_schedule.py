@@ -80,11 +80,11 @@ def until_settled(
     for attempt in range(1, min(max(_RATINGS_TIMES_ROUNDS // ratings, 1), _MOST_ROUNDS) + 1):
         rates = cosine(rate * _ANNEALING_SHARE, _ANNEALING_STEPS * attempt)
         weights = follow(trainer(weights), rates, "Settling")
-        before = health.favourites(scorer(weights))
-        weights = warm(trainer(weights), warm_rate, task="Checking")
-        placebo = health.changed_share(before, health.favourites(scorer(weights)))
+        further = warm(trainer(weights), warm_rate, task="Checking")
+        placebo = health.changed_share(*(health.favourites(scorer(each)) for each in (weights, further)))
         health.log.debug("Placebo after round %d: %.4f", attempt, placebo)
         if placebo <= _SETTLED:
             return weights
+        weights = further
     health.note_unsettled(placebo)
     return weights

@@ -53,7 +53,9 @@ define(
         "targets": floats("R"),
         "dropped": flags("N", "R"),
         "offsets": ints("B", lambda s: _entities(s) + 1, least=0, below=2**31),
-        "bounds": longs(lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] - _SPARE_ROWS + 1, on_host=True),
+        "bounds": longs(
+            lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] - _SPARE_ROWS + 1, on_host=True
+        ),
         "members": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below="C"),
         "partners": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below=_entities),
         "rates": floats("S", on_host=True),

@@ -10,7 +10,18 @@ from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Problems
 
 TEMPERATURE = 0.03
-TUNE = [1, 0, 1, 1, 1, 8, 1, 20, 3, 2, 30, 0.01, 0.05, 30, 0.005, 0]
+
+
+class Margin(NamedTuple):
+    """By how much a set has to win; see csrc/core/refit/goal.h. `base` is in stars."""
+
+    base: float
+    share: float = 0.0
+    share_of_one: float = 0.0
+
+
+DOT_MARGIN = Margin(0.002)
+MLP_MARGIN = Margin(0.012, 0.015, 0.3)
 
 
 class Opinion(NamedTuple):
@@ -47,7 +58,7 @@ class Refit:
         """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
         answers = Answers.empty(problems.spans, max_size)
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
-        base, share = (TUNE[11], TUNE[12]) if problems.head.widths else (TUNE[14], TUNE[15])
+        base, share, share_of_one = MLP_MARGIN if problems.head.widths else DOT_MARGIN
         torch.ops.cfrec.refit_search(
             **self._arguments(problems),
             **answers.arguments,
@@ -58,7 +69,7 @@ class Refit:
             margin=caution * base * self.unit,
             margin_share=caution * share,
             temperature=TEMPERATURE * self.unit,
-            tune=torch.tensor(TUNE, dtype=torch.float32, device=problems.device),
+            margin_share_of_one=caution * share_of_one,
             moved=moved,
             surplus=surplus,
         )
@@ -67,12 +78,18 @@ class Refit:
     def vectors(self, problems: Problems, absent: Tensor | None, rounds: int = 1) -> Tensor:
         """The vectors without the `absent` interactions."""
         moved = torch.empty_like(problems.vectors)
-        torch.ops.cfrec.refit_vector(**self._arguments(problems), absent=absent, rounds=rounds, moved=moved)
+        torch.ops.cfrec.refit_vector(
+            **self._arguments(problems),
+            absent=absent,
+            rounds=rounds,
+            whole_system=rounds == 1 and not problems.is_quadratic,
+            moved=moved,
+        )
         return moved
 
     def _arguments(self, problems: Problems) -> dict[str, Any]:
         if problems.head.widths:
-            opinions = [Opinion(0.7, 0.002 * self.unit**0.5, 0.7, TUNE[10]), Opinion(0.3, 0.0, 0.3, TUNE[13])]
+            opinions = [Opinion(0.7, 0.002 * self.unit**0.5, 0.7, 30), Opinion(0.3, 0.0, 0.3, 30)]
         else:
             opinions = [Opinion(1.0, 0.0, 1.0, 1 if problems.is_quadratic else 12)]
         return {

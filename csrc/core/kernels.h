@@ -25,7 +25,8 @@ void dispatch(Arguments& args, Runner run) {
   if (args.is("greedy_search")) launch(GreedySearch(args));
   if (args.is("refit_vector")) launch(RefitVector(args));
   if (args.is("refit_search"))
-    Problem(args).is_quadratic() ? launch(RefitSearch<true>(args)) : launch(RefitSearch<false>(args));
+    Problem(args).is_quadratic() ? launch(RefitSearch<Estimate<true>>(args))
+                                 : launch(RefitSearch<Estimate<false>>(args));
   if (args.is("train_ncf")) train_ncf(args, run);
   if (args.is("gibbs_sweeps")) gibbs_sweeps(args, run);
 }

@@ -60,7 +60,8 @@ struct Network {
                           Slope slope) const {
     const auto through = [&](int layer, auto preactivation) CF_LAMBDA {
       const Matrix out = delta.from(first_unit[layer]);
-      const auto put = [&](int k, Single x) CF_LAMBDA { store(out[k], x.at[0] * slope(preactivation(k).at[0])); };
+      const auto put = [&](int k, Single x)
+                           CF_LAMBDA { store(out[k], x.at[0] * slope(preactivation(k).at[0])); };
       const int units_here = width[layer];
       if (layer == depth - 1) {
         const float* output = weights + output_weights;
@@ -73,10 +74,13 @@ struct Network {
       }
       const Matrix above = delta.from(first_unit[layer + 1]);
       const float* transposed = weights + first_weight[layer + 1] + (units_here + 1) * width[layer + 1];
-      product<Single>(transposed, units_here, nullptr, width[layer + 1], units_here, [&](int m) CF_LAMBDA { return Single::read(above[m]); }, put);
+      product<Single>(
+          transposed, units_here, nullptr, width[layer + 1], units_here,
+          [&](int m) CF_LAMBDA { return Single::read(above[m]); }, put);
     };
     for (int layer = depth - 1; layer > 0; --layer) {
-      through(layer, [own = hidden.from(first_unit[layer])](int k) CF_LAMBDA { return Single::read(own[k]); });
+      through(layer,
+              [own = hidden.from(first_unit[layer])](int k) CF_LAMBDA { return Single::read(own[k]); });
     }
     through(0, first);
   }

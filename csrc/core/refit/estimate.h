@@ -16,7 +16,6 @@ struct RefitSettings {
   bool anchored;
   Margin margin;
   float temperature;
-  const float* tune;
 
   explicit RefitSettings(const Arguments& args)
       : problem(args),
@@ -24,13 +23,16 @@ struct RefitSettings {
         opinions{Opinion::read(args, 0), Opinion::read(args, args.size("opinions", 0) - 1)},
         opinion_count(args.size("opinions", 0)),
         anchored(args.number("anchored")),
-        margin{float(args.number("margin")), float(args.number("margin_share"))},
-        temperature(args.number("temperature")),
-        tune(args.pointer<float>("tune")) {}
+        margin{float(args.number("margin")), float(args.number("margin_share")),
+               float(args.number("margin_share_of_one"))},
+        temperature(args.number("temperature")) {}
 };
 
-template <bool kExact>
+template <bool kIsExact>
 struct Estimate {
+  using Settings = RefitSettings;
+  static constexpr bool kExact = kIsExact;
+
   const RefitSettings& settings;
   int length, absent = 0;
   bool at_trained_vector = true;
@@ -88,7 +90,7 @@ struct Estimate {
   // Removes an interaction (sign +1) or lets it return (sign −1).
   CF_INLINE void toggle(Team team, int interaction, float sign) {
     for (int i = 0; i < per(); ++i) linear.toggle(team, interaction * per() + i, sign);
-    if constexpr (!kExact) mark(team, interaction, sign);
+    mark(team, interaction, sign);
   }
 
   // The open interaction whose removal does most for the goal.
@@ -107,13 +109,13 @@ struct Estimate {
   }
 
   CF_INLINE Verdict guess(const Goal& goal) const {
-    return goal.judge(linear.scores(), trained_scores, settings.margin);
+    return goal.judge(linear.scores(), trained_scores, settings.margin.for_size(absent));
   }
 
   CF_FUNCTION Verdict guess_return(Team team, const Goal& goal, int interaction) const {
     copy(team, pool_work, linear.scores(), linear.pool);
     for (int i = 0; i < per(); ++i) linear.preview_return(team, interaction * per() + i, pool_work);
-    return goal.judge(pool_work, trained_scores, settings.margin);
+    return goal.judge(pool_work, trained_scores, settings.margin.for_size(absent - 1));
   }
 
   // The worse verdict of the refits. The second is spared if the first neither accepts the set nor gives it
@@ -129,7 +131,8 @@ struct Estimate {
       columns.head.lift_vector(team, descent.point, columns.lifted);
       each_lanes(team, linear.pool,
                  [&](int r) CF_LAMBDA { columns.evaluate(descent.point, linear.first_pool + r); });
-      const Verdict own = goal.judge(columns.score + linear.first_pool, trained_scores, settings.margin);
+      const Verdict own =
+          goal.judge(columns.score + linear.first_pool, trained_scores, settings.margin.for_size(absent));
       if (i == 0 || own.surplus < verdict.surplus)
         copy(team, pool_work, columns.score + linear.first_pool, linear.pool);
       verdict = is_finite(own.surplus) ? verdict.worse(own) : Verdict{};
@@ -152,8 +155,8 @@ struct Estimate {
   // Lets the linear model continue from the last `judge`, and from its less favourable scores.
   CF_INLINE void follow_refit(Team team) {
     if constexpr (!kExact) {
-      if (settings.tune[0] > 0) linearise_at(team, moved);
-      if (settings.tune[1] > 0) copy(team, linear.scores(), pool_work, linear.pool);
+      linearise_at(team, moved);
+      copy(team, linear.scores(), pool_work, linear.pool);
     }
   }
 
@@ -174,6 +177,7 @@ struct Estimate {
 
   CF_INLINE void mark(Team team, int interaction, float sign) {
     absent += int(sign);
+    if constexpr (kExact) return;
     each(team, per(), [&](int i) CF_LAMBDA { loss.present[interaction * per() + i] = sign < 0.f; });
   }
 

@@ -6,8 +6,12 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct Margin {
-  float base;   // in units of the score
-  float share;  // of how far the set moves the gap, since the estimate's error grows with that
+  float base;          // in units of the score
+  float share;         // of how far the set moves the gap, since the estimate's error grows with that
+  float share_of_one;  // on top, over the set's size: the errors of many removals average out, those of one
+                       // do not
+
+  CF_INLINE Margin for_size(int size) const { return {base, share + share_of_one / most(size, 1), 0.f}; }
 };
 
 struct Verdict {

@@ -11,11 +11,12 @@
 
 namespace cfrec::CFREC_LEVEL {
 
-template <bool kExact>
+template <class Estimate>
 struct RefitSearch {
+  static constexpr bool kExact = Estimate::kExact;
   static constexpr int kTeamsPerProcessor = 4;
 
-  RefitSettings settings;
+  typename Estimate::Settings settings;
   Answers answers;
   const int32_t *pool, *subject;
   float *moved, *surplus;
@@ -36,7 +37,7 @@ struct RefitSearch {
   struct Work {
     int32_t* chosen;
     float *removable, *open, *best_state, *promise;
-    Estimate<kExact> estimate;
+    Estimate estimate;
     int size = 0;
     int best_size = 0;
     Verdict best{0.f, -kInfinity};
@@ -48,7 +49,7 @@ struct RefitSearch {
             scratch.take(length),
             scratch.take(settings.problem.head.size),
             scratch.take(k),
-            Estimate<kExact>(scratch, settings, length, pool_capacity, limit)};
+            Estimate(scratch, settings, length, pool_capacity, limit)};
   }
 
   CF_FUNCTION void run(Team team, Work& work, int64_t user) const {
@@ -79,20 +80,8 @@ struct RefitSearch {
     for (int turn = 0; turn < goals; ++turn) {
       const Best next = arg_max(
           team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
-      if (work.best.accepted() && -next.value > work.best_size * settings.tune[2] + settings.tune[3]) break;
       once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
       grow(team, work, user, goal(next.position));
-    }
-    // Greedy choices can miss a smaller set. Where that is cheap, start again without the first one.
-    if (kExact && length <= settings.tune[7]) {
-      for (int i = 0; i < goals; ++i) {
-        answers.mark_removable(team, work.removable, settings.problem.begin[user], length);
-        for (int restart = 0; restart < settings.tune[8]; ++restart) {
-          const int first = grow(team, work, user, goal(i));
-          if (first < 0) break;
-          once(team, [&]() CF_LAMBDA { work.removable[first] = 0.f; });
-        }
-      }
     }
     if (work.best_size == 0) return;
     work.estimate.vector_of(team, work.best_state, moved + user * settings.problem.head.size);
@@ -100,6 +89,11 @@ struct RefitSearch {
   }
 
  private:
+  // Refits run when the linear model comes close, or after this many removals, as it drifts from them.
+  static constexpr int kPatience = 3;
+  // Pruning ends after this many interactions turned out to be needed.
+  static constexpr int kFailedReturns = 3;
+
   CF_INLINE void start_over(Team team, Work& work) const {
     work.size = 0;
     work.estimate.reset(team);
@@ -125,20 +119,17 @@ struct RefitSearch {
     return limit + 1;
   }
 
-  // Returns the first interaction taken, or −1.
-  CF_FUNCTION int grow(Team team, Work& work, int64_t user, const Goal& goal) const {
+  CF_FUNCTION void grow(Team team, Work& work, int64_t user, const Goal& goal) const {
     const int limit = work.best.accepted() ? work.best_size - 1 : answers.size_limit(work.estimate.length);
-    if (limit == 0) return -1;
+    if (limit == 0) return;
     start_over(team, work);
-    int first = -1;
     for (int judged = 0; work.size < limit;) {
       const bool stuck = !remove_next(team, work, goal);
       if (work.size == judged) break;
-      if (first < 0) first = work.chosen[0];
       if constexpr (!kExact) {
-        const bool close = work.estimate.guess(goal).surplus > -settings.tune[4] * settings.margin.base;
-        const bool overdue = work.size - judged >= settings.tune[5] ||
-                             (!work.best.accepted() && (stuck || work.size == limit));
+        const bool close = work.estimate.guess(goal).surplus > -settings.margin.base;
+        const bool overdue =
+            work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
         if (stuck && !close && !overdue) break;
         if (!close && !overdue) continue;
       }
@@ -154,16 +145,14 @@ struct RefitSearch {
         break;
       }
     }
-    return first;
   }
 
   // Lets the least useful interactions return while the set stays accepted.
   CF_FUNCTION void prune(Team team, Work& work, int64_t user, const Goal& goal) const {
-    const float doubt = kExact ? 0.f : settings.tune[6] * settings.margin.base;
     int failures = 0;
-    while (work.size > 1 && failures < settings.tune[9]) {
+    while (work.size > 1 && failures < kFailedReturns) {
       int spare = -1;
-      Verdict guessed{0.f, -doubt};
+      Verdict guessed{0.f, kExact ? 0.f : -kInfinity};
       for (int i = 0; i < work.size; ++i) {
         if (work.open[work.chosen[i]] < 0.f) continue;  // marked below as needed
         const Verdict without = work.estimate.guess_return(team, goal, work.chosen[i]);

@@ -15,6 +15,7 @@ struct RefitVector {
   Opinion opinion;
   int rounds;  // each builds the system anew where the last one ended
   bool anchored;
+  bool whole_system;  // precondition with the absent rows too, as the search does, to end where it ends
 
   explicit RefitVector(const Arguments& args)
       : problem(args),
@@ -23,7 +24,8 @@ struct RefitVector {
         moved(args.pointer<float>("moved")),
         opinion(Opinion::read(args, 0)),
         rounds(args.number("rounds")),
-        anchored(args.number("anchored")) {}
+        anchored(args.number("anchored")),
+        whole_system(args.number("whole_system")) {}
 
   Queue queue(const Arguments& args) const { return Queue::ragged(args); }
 
@@ -59,11 +61,14 @@ struct RefitVector {
           problem.per;
       float* weight = work.descent.pull;
       each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-        store(weight + r, load(loss.present + r) * loss.give_at(opinion.yield, r) * load(rows.bend + r));
+        store(weight + r, (whole_system ? splat(1.f) : load(loss.present + r)) *
+                              loss.give_at(opinion.yield, r) * load(rows.bend + r));
       });
       problem.start_system(team, work.factor.u);
       rows.add_to(team, work.factor.u, weight);
-      work.factor.factor(team, work.factor.u, problem.penalty(interactions) + problem.damping);
+      work.factor.factor(
+          team, work.factor.u,
+          problem.penalty(whole_system ? problem.length[user] : interactions) + problem.damping);
       work.factor.invert(team, work.descent.inverse, work.spare);
       work.descent.run(team, rows, loss, opinion, interactions, anchored);
       copy(team, rows.vector, work.descent.point, size);
