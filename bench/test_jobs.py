@@ -98,10 +98,11 @@ def test_a_worker_is_killed(undisturbed, tmp_path, report):
 def test_ctrl_c(work, tmp_path, report):
     """All users in one shard of an NCF model, so that the signal meets one long native call."""
     model, folder = model_file("NCF", "like ML-100K"), tmp_path / "why"
-    options = ["--certify"] if work == "certify" else ["-k", 40]
+    (tmp_path / "users.txt").write_text("1\n2\n3\n" * 100_000)
+    options = ["--certify"] if work == "certify" else ["--user", tmp_path / "users.txt"]
     with running("cfrec_fast", "explain", model, "-o", folder, "--shard-size", 10**6, *options) as process:
         wait_until(folder.exists, process)
-        time.sleep(5 if work == "certify" else 0.5)
+        time.sleep(3)
         process.send_signal(signal.SIGINT)
         seconds, status = timed(process.wait, rounds=1)
     assert status == 130

@@ -14,7 +14,7 @@ def demo(device: Device = "auto") -> None:
     import cfrec_fast as cf
     from cfrec_fast.cli.train import fit
 
-    model = fit(cf.MF(), cf.generate(), device)
+    model = fit(cf.MF(dim=32), cf.generate(), device)
     start = time.perf_counter()
     why = cf.Explainer(model, device=device).explain()
     terminal.say(f"Explained every user's top recommendation in {time.perf_counter() - start:.2f} s.")

@@ -64,6 +64,7 @@ def session() -> Iterator[None]:
     """Show the package's notes and progress during a command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for titles that the locale cannot spell
+    logging.getLogger("distributed.client").disabled = True  # It logs a traceback for each error it raises.
     logger, handler = logging.getLogger("cfrec_fast"), _Notes(logging.WARNING)
     logger.addHandler(handler)
     try:
