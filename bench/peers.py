@@ -1,11 +1,14 @@
 """Runs the peers on a model or data set of the package."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy.sparse
+import torch
 
 from baselines.accent import accent
 from baselines.training import retrain_warm
-from measure import Timed, timed, timed_at_best_threads
+from measure import Timed, threads, timed, timed_at_best_threads
 from oracle import Oracle, Ratings, penalty_of
 from oracle_cases import answers_of, without
 
@@ -32,8 +35,13 @@ def holds_on(weights, data, explanation) -> bool:
 
 
 def pytorch_verdicts(model, why) -> np.ndarray:
-    retrained = (retrain_warm(model, without(model.data, one.user, one.removed)) for one in why)
-    return np.array([holds_on(weights, model.data, one) for weights, one in zip(retrained, why, strict=True)])
+    """One retraining on each core, which is quicker than all cores on one."""
+
+    def holds(one) -> bool:
+        return holds_on(retrain_warm(model, without(model.data, one.user, one.removed)), model.data, one)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, threads(1):
+        return np.array(list(pool.map(holds, why)))
 
 
 def implicit_als(model):

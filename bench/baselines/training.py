@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, mse_loss
 
 from baselines.batching import Ragged, flushed_subnormals, gather, solve_shifted
 from oracle import vectors
 
 Weights = dict[str, Tensor]
+PIECE = 8192
 WARM_STEPS = {"MF": 12, "NCF": 600}
 
 
@@ -18,20 +19,34 @@ def cosine(rate: float, steps: int) -> list[float]:
     return [rate * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
 
 
-def _scores(w: Weights, users: Tensor, items: Tensor) -> Tensor:
-    dim, gmf = w["user_mlp"].shape[1], w["user_gmf"].shape[1]
-    if len(users) > len(w["user_mlp"]) + len(w["item_mlp"]):  # the first layer is cheaper on the tables
-        first_user, first_item = w["layers.0.weight"].split(dim, 1)
-        hidden = linear(w["user_mlp"], first_user, w["layers.0.bias"]).index_select(0, users)
-        hidden = hidden.add_(linear(w["item_mlp"], first_item).index_select(0, items))
-    else:
-        both = torch.cat([w["user_mlp"].index_select(0, users), w["item_mlp"].index_select(0, items)], 1)
-        hidden = linear(both, w["layers.0.weight"], w["layers.0.bias"])
+def _loss(w: Weights, hidden: Tensor, product: Tensor, values: Tensor) -> Tensor:
+    """Σ r², from the first layer's output and the GMF product."""
     for n in range(1, sum(name.startswith("layers.") for name in w) // 2):
         hidden = linear(hidden.relu_(), w[f"layers.{n}.weight"], w[f"layers.{n}.bias"])
-    product = w["user_gmf"].index_select(0, users) * w["item_gmf"].index_select(0, items)
-    out = w["out.weight"][0]
-    return torch.addmv(w["out.bias"], hidden.relu_(), out[:-gmf]).addmv_(product, out[-gmf:])
+    scores = linear(torch.cat([hidden.relu_(), product], 1), w["out.weight"], w["out.bias"])
+    return mse_loss(scores[:, 0], values, reduction="sum")
+
+
+def _product(w: Weights, users: Tensor, items: Tensor) -> Tensor:
+    return w["user_gmf"].index_select(0, users) * w["item_gmf"].index_select(0, items)
+
+
+def _backward(w: Weights, users: Tensor, items: Tensor, values: Tensor) -> None:
+    """Leaves the gradient of mean(r²) in the weights."""
+    if len(users) <= len(w["user_mlp"]) + len(w["item_mlp"]):
+        both = torch.cat([w["user_mlp"].index_select(0, users), w["item_mlp"].index_select(0, items)], 1)
+        hidden = linear(both, w["layers.0.weight"], w["layers.0.bias"])
+        (_loss(w, hidden, _product(w, users, items), values) / len(users)).backward()
+        return
+    # The first layer is cheaper on the tables, and a CPU is much quicker on pieces that stay in its cache.
+    first_user, first_item = w["layers.0.weight"].split(w["user_mlp"].shape[1], 1)
+    tables = linear(w["user_mlp"], first_user, w["layers.0.bias"]), linear(w["item_mlp"], first_item)
+    user_part, item_part = (table.detach().requires_grad_() for table in tables)
+    size = len(users) if users.is_cuda else max(PIECE, len(user_part) + len(item_part))
+    for some, theirs, targets in zip(users.split(size), items.split(size), values.split(size), strict=True):
+        hidden = user_part.index_select(0, some).add_(item_part.index_select(0, theirs))
+        (_loss(w, hidden, _product(w, some, theirs), targets) / len(users)).backward()
+    torch.autograd.backward(tables, (user_part.grad, item_part.grad))
 
 
 def _batches(columns: tuple[Tensor, ...], batch_size: int | None) -> Iterator[tuple[Tensor, ...]]:
@@ -64,11 +79,11 @@ def train_ncf(
     ratings = Ragged.by_user(data, torch.device(device))
     batches = _batches((ratings.owners().long(), ratings.partners.long(), ratings.values), batch_size)
     with flushed_subnormals():
-        for rate, (users, items, values) in zip(rates, batches, strict=False):
+        for rate, batch in zip(rates, batches, strict=False):
             for group in optimizer.param_groups:
                 group["lr"] = rate
             optimizer.zero_grad()
-            torch.nn.functional.mse_loss(_scores(w, users, items), values).backward()
+            _backward(w, *batch)
             optimizer.step()
     return {name: tensor.detach().cpu() for name, tensor in w.items()}
 

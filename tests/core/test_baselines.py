@@ -31,7 +31,8 @@ def test_accent(shape):
 
 
 @pytest.mark.parametrize("items", [100, 500], ids=["first layer on the tables", "first layer on the rows"])
-def test_adam(items):
+def test_adam(items, monkeypatch):
+    monkeypatch.setattr("baselines.training.PIECE", 1)
     shape = Shape(5, (7, 3), items=items)
     data, weights, rates = random_data(shape), random_weights(shape), cosine(1e-2, 10)
     actual = train_ncf(weights, data, rates, 1e-2, 1e-3)
