@@ -48,6 +48,9 @@ def main(device):
     data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
     cf.MF(dim=5, regularization=1.0).fit(data, device=device)
     cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
+    for hidden in (None, (9, 4, 3)):
+        model = random_model(Shape(5, hidden, lengths=(0, 9, 20), items=30))
+        cf.Explainer(model, influence="full", k=2, device=device).explain()
     print("trainers", flush=True)
 
 

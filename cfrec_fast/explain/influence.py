@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.errors import InputError
+from cfrec_fast.explain.full_influence import FullInfluence
 from cfrec_fast.explain.question import Question
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.rows import Rows
@@ -134,4 +135,5 @@ class PairInfluence:
 ESTIMATORS: dict[str, Callable[[Model, torch.device], Estimator]] = {
     "pair": PairInfluence,
     "user": UserInfluence,
+    "full": FullInfluence,
 }

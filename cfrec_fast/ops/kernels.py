@@ -35,6 +35,10 @@ def _first(sizes: Sizes) -> int:
     return sum(sizes["widths"][:1])
 
 
+def _units(sizes: Sizes) -> int:
+    return sum(sizes["widths"])
+
+
 def _features(sizes: Sizes) -> int:
     return _first(sizes) + sizes["P"] - sizes["E"]
 
@@ -157,6 +161,12 @@ define(
     _PROBLEM_RULES,
 )
 define("grams", {**_PROBLEM, "grams": floats("B", "P", _padded, written=True)}, _PROBLEM_RULES)
+define("block_inverses", {**_PROBLEM, "inverses": floats("B", "P", _padded, written=True)}, _PROBLEM_RULES)
+define(
+    "activations",
+    {**_PROBLEM, **dict.fromkeys(("activations", "deltas"), floats("R", _units, written=True))},
+    _PROBLEM_RULES,
+)
 define(
     "compliance",
     {**_PROBLEM, "destination": ints("R", least=0, below="R"), "compliance": floats("R", written=True)},

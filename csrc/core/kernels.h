@@ -3,6 +3,8 @@
 
 #include "core/blocks.h"
 #include "core/catalogue.h"
+#include "core/full/setup.h"
+#include "core/full/solve.h"
 #include "core/gibbs/chain.h"
 #include "core/greedy.h"
 #include "core/influence.h"
@@ -22,6 +24,10 @@ void dispatch(Arguments& args, Runner run) {
   if (args.is("newton_step")) launch(NewtonStep(args));
   if (args.is("influence")) launch(Influence(args));
   if (args.is("item_term")) launch(ItemTerm(args));
+  if (args.is("activations")) launch(Activations(args));
+  if (args.is("block_inverses")) launch(BlockInverses(args));
+  if (args.is("full_product")) full_product(FullSystem(args), run);
+  if (args.is("full_solve")) full_solve(args, run);
   if (args.is("greedy_search")) launch(GreedySearch(args));
   if (args.is("refit_vector")) launch(RefitVector(args));
   if (args.is("refit_search"))
