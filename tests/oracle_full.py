@@ -32,7 +32,7 @@ def dense_influence(model, users, items):
     oracle = Oracle.of(model)
     weights, ratings = oracle.weights, oracle.ratings
     names = [name for name in weights if name != "mean"]
-    of_layers = len(ratings.values) * getattr(model, "weight_decay", 0) / 2
+    of_layers = max(len(ratings.values) * getattr(model, "weight_decay", 0) / 2, oracle.penalty / 100)
     penalties = [[of_layers if "." in name else oracle.penalty] * weights[name].numel() for name in names]
     rows = jacobian(weights, names, ratings.users, ratings.items)
     system = rows.T @ rows + torch.cat([torch.tensor(part, dtype=rows.dtype) for part in penalties]).diag()

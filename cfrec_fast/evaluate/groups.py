@@ -12,7 +12,19 @@ _WATCHED_ITEMS = 10
 
 
 def share_out(claims: Claims, size: int, scorer: Scorer) -> list[Tensor]:
-    """Share out the claims with a set, keeping apart those where one's set has an item high on the other's list."""
+    """Groups of claims with `size` different sets each. Claims about the same set stay together."""
+    if len(claims.users.unique()) == len(claims):
+        return _share_out_distinct(claims, size, scorer)
+    twins: dict[frozenset[int], list[int]] = {}
+    for position, own in enumerate(claims.interactions.cpu().split(claims.sets.length.tolist())):
+        twins.setdefault(frozenset(own.tolist()), []).append(position)
+    families = [torch.tensor(positions, device=claims.users.device) for positions in twins.values()]
+    groups = _share_out_distinct(claims[torch.stack([family[0] for family in families])], size, scorer)
+    return [torch.cat([families[member] for member in group.tolist()]) for group in groups]
+
+
+def _share_out_distinct(claims: Claims, size: int, scorer: Scorer) -> list[Tensor]:
+    """Share out the claims with a set, keeping apart those where one's set is high on the other's list."""
     with_set = claims.sets.length.nonzero()
     if size == 1:
         return list(with_set)

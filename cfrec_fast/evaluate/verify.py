@@ -1,17 +1,21 @@
 """Verification (paper, 5.1): retrain without each set, and count how often the explanation comes true."""
 
 import logging
-from dataclasses import dataclass, field
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
+from cfrec_fast.evaluate.checkpoints import look_with_checkpoints
 from cfrec_fast.evaluate.groups import share_out
 from cfrec_fast.evaluate.spread import look_on_cluster
 from cfrec_fast.evaluate.statements import read_claims
+from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.explain.claims import after_folding_in, after_retraining, look_after_retraining
 from cfrec_fast.explain.files import read_explanations
 from cfrec_fast.explain.results import Explanations
@@ -22,59 +26,7 @@ from cfrec_fast.ops.native import Device, choose_device
 
 log = logging.getLogger("cfrec_fast")
 
-
-@dataclass(frozen=True, eq=False)
-class Verification:
-    """The arrays have an entry for each explanation checked. Shares run from 0 to 1."""
-
-    protocol: str
-    group: int
-    """How many users shared a retraining."""
-    indices: np.ndarray = field(repr=False)
-    """The positions of the explanations that were checked."""
-    sizes: np.ndarray = field(repr=False)
-    holds: np.ndarray = field(repr=False)
-    passed: np.ndarray = field(repr=False)
-    """The replacement ended above the old item."""
-    displaced: np.ndarray = field(repr=False)
-    """The old item lost its place, to whichever other."""
-    drifted: np.ndarray = field(repr=False)
-    """The user's first item changed in the retraining that removed nothing."""
-
-    @property
-    def esp(self) -> float:
-        """Explanation success percentage, over all users asked: one without a set is a miss."""
-        return float(self.holds.mean())
-
-    @property
-    def esp_pairwise(self) -> float:
-        """The lenient count of the original ACCENT code."""
-        return float(self.passed.mean())
-
-    @property
-    def aes(self) -> float:
-        """Average explanation size, over those that hold; NaN if none does."""
-        return float(self.sizes[self.holds].mean()) if self.holds.any() else float("nan")
-
-    @property
-    def placebo(self) -> float:
-        return float(self.drifted.mean())
-
-    @property
-    def explained(self) -> float:
-        """The share of users with a set."""
-        return float((self.sizes > 0).mean())
-
-    def __str__(self) -> str:
-        shared = f", {self.group} users per retraining" if self.group > 1 else ""
-        size = f", mean size {self.aes:.1f}" if self.holds.any() else ""
-        return (
-            f"{self.holds.sum():,} of {counted(len(self.holds), 'explanation')} hold (protocol {self.protocol}{shared}): "
-            f"ESP {self.esp:.1%}{size}. With a set: {self.explained:.1%}. Pairwise ESP: {self.esp_pairwise:.1%}. "
-            f"Placebo: {self.placebo:.1%}."
-        )
-
-    __repr__ = __str__
+_AT_ONCE_ON_A_GPU = 128
 
 
 def verify(
@@ -89,16 +41,21 @@ def verify(
     candidates: Any = None,
     device: Device = "auto",
     client: Any = None,
+    checkpoints: str | os.PathLike[str] | None = None,
 ) -> Verification:
     """Judge explanations by retraining all of the model's parameters without each set.
 
-    `explanations` may be any table, or file, of `user, item, removed, replacement`. `sample` checks that many,
-    drawn with `seed`. `group` users share a retraining. `steps` overrides the protocol's steps or sweeps.
-    Folded-in users are judged by their own claim: they are folded in again without the set.
-    With a Dask `client`, its workers retrain.
+    `explanations` may be any table, or file, of `user, item, removed, replacement`. `protocol` is "warm"
+    (train on to convergence), "scratch" (replay the training) or "published" (as the original ACCENT code
+    does). `sample` checks that many, drawn with `seed`. `group` users share a retraining, and identical sets
+    always do. `steps` overrides the protocol's steps or sweeps. Folded-in users are judged by their own
+    claim: they are folded in again without the set. With a Dask `client`, its workers retrain. With a folder
+    of `checkpoints`, the same call continues after an interruption.
     """
     look = look_after_retraining if client is None else partial(look_on_cluster, client, device)
     model, device = trained(model), choose_device(device if client is None else "cpu")
+    if checkpoints is not None:
+        look = partial(look_with_checkpoints, look, Path(checkpoints).expanduser(), _at_once(device, client))
     group, steps = checks.whole("group", group), None if steps is None else checks.whole("steps", steps)
     if not isinstance(explanations, Explanations):
         explanations = read_explanations(explanations)
@@ -109,11 +66,13 @@ def verify(
         indices = np.sort(
             np.random.default_rng(checks.whole("seed", seed, least=0)).choice(indices, sample, replace=False)
         )
-    claims, histories = read_claims(model, explanations[indices], candidates, device)
+    explanations = explanations[indices]
+    claims, histories = read_claims(model, explanations, candidates, device)
 
     scorer = model.scorer(device)
     if histories is None:
-        before = claims.look(scorer)
+        problems = scorer.users[claims.users]
+        before = claims.look(scorer, problems)
         after, placebo = after_retraining(
             model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps, look=look
         )
@@ -127,7 +86,8 @@ def verify(
     unfounded = has_set & (before.item_rank >= places)
     if count := int(unfounded.sum()):
         log.warning(
-            f"{counted(count, 'explanation')} with an item that this model does not recommend to the user: counted as not holding."
+            f"{counted(count, 'explanation')} with an item that this model does not recommend to the user: "
+            "counted as not holding."
         )
     fair = has_set & ~unfounded
     columns = (
@@ -136,5 +96,15 @@ def verify(
         fair & after.passed,
         fair & (after.item_rank >= places),
         placebo.first != before.first,
+        before.lead.nan_to_num(torch.inf, torch.inf),
+        problems.spans.length,
     )
-    return Verification(protocol, group, indices, *(column.cpu().numpy() for column in columns))
+    users = explanations.table["user"].to_numpy()
+    return Verification(protocol, group, indices, users, *(column.cpu().numpy() for column in columns))
+
+
+def _at_once(device: torch.device, client: Any) -> int:
+    """Enough retrainings to keep the machines busy between two checkpoints."""
+    if client is not None:
+        return 2 * max(1, sum(client.nthreads().values()))
+    return _AT_ONCE_ON_A_GPU if device.type == "cuda" else torch.get_num_threads()

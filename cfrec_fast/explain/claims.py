@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.retraining import retrain_each
+from cfrec_fast.models.rows import Rows
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.spans import Spans
@@ -74,9 +75,10 @@ def look_after_retraining(
 ) -> list[Seen]:
     """For each group, what its users get without its sets. None is the placebo: all users, nothing removed."""
     members = [claims if group is None else claims[group] for group in groups]
+    # A replay of the training with nothing removed would only give the same model again.
+    control = _unrelated_interaction(model, claims) if protocol == "scratch" else claims.removed[:0]
     removals = [
-        claims.removed[:0] if group is None else own.interactions
-        for group, own in zip(groups, members, strict=True)
+        control if group is None else own.interactions for group, own in zip(groups, members, strict=True)
     ]
     return retrain_each(
         model,
@@ -86,6 +88,13 @@ def look_after_retraining(
         steps=steps,
         device=claims.users.device,
     )
+
+
+def _unrelated_interaction(model: Model, claims: Claims) -> Tensor:
+    """The first interaction whose user and item no claim names, or else the nearest thing to it."""
+    rows = Rows.of(model.data, claims.users.device)
+    named = torch.isin(rows.by_user.others, torch.cat([claims.item, claims.replacement]))
+    return (2 * torch.isin(rows.users, claims.users).int() + named).argmin()[None]
 
 
 def after_retraining(

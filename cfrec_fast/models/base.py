@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits
+from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
@@ -36,6 +36,8 @@ class Model(ABC):
     """Trained by MCMC: the weights are an average, and the optimum of no loss."""
     continued_protocol: ClassVar[str] = "warm"
     """The protocol that trains on from where training stopped."""
+    replayable: bool = False
+    """Whether `fit` gave the weights, so that the settings can give them again."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
@@ -85,6 +87,7 @@ class Model(ABC):
             {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
         )
         self._scorer = self._fingerprint = None
+        self.replayable = False
         return self
 
     def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
@@ -122,7 +125,8 @@ class Model(ABC):
             **self.weights,
             **{f"data.{name}": as_tensor(array, CPU) for name, array in arrays.items()},
         }
-        return tensors, {"model": self.kind, "settings": self.settings, "data": about_data}
+        origin = {"replayable": True} if self.replayable else {}
+        return tensors, {"model": self.kind, "settings": self.settings, "data": about_data, **origin}
 
     def fingerprint(self) -> str:
         """A hash of the weights, the data and the settings."""
@@ -144,6 +148,27 @@ def unknown_protocol(model: Model, protocol: str, *known: str) -> InputError:
     return InputError(
         f"{type(model).__name__} has no protocol {protocol!r}. Use {' or '.join(map(repr, known))}."
     )
+
+
+def replay_each(model: Model, steps: int | None, train: Callable[[Tensor], Weights]) -> Retrainer:
+    """Protocol `scratch`: train(mask [1, interactions]) repeats the model's training without those."""
+    if not model.replayable:
+        raise InputError(
+            "The protocol 'scratch' replays training from the same initial weights and batches, which are "
+            "unknown for a model made by from_weights. Use 'warm', or train the model with fit."
+        )
+    if steps is not None:
+        raise InputError(
+            "The protocol 'scratch' takes the steps of the model's own training. Leave steps= out."
+        )
+
+    def run(dropped: Tensor) -> Iterator[Weights]:
+        for mask in dropped.split(1):
+            with progress.listen(None):
+                weights = train(mask)
+            yield weights
+
+    return Retrainer(run, bytes_each=len(model.data))
 
 
 def trained(model: Any) -> Model:

@@ -28,6 +28,8 @@ def load(path: str | os.PathLike[str]) -> Model:
                 f"{path} holds a {description['model']!r} model, which this version lacks. Upgrade cfrec_fast."
             )
         model = MODELS[description["model"]](**description["settings"])
-        return model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
+        model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
+        model.replayable = description.get("replayable", False)
+        return model
     except (InputError, KeyError, TypeError) as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error

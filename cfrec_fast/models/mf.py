@@ -9,7 +9,7 @@ from torch import Tensor
 from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks, health
-from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, pad
@@ -105,9 +105,10 @@ class MF(Model):
 
         health.train_until_personal(train, spread, penalty="regularization", may_mend=asked is None)
         self.dim, self.regularization = trained.dim, trained.regularization
-        return self.adopt(data, trained.weights)
+        self.adopt(data, trained.weights).replayable = True
+        return self
 
-    def _train(self, rows: Rows, spread: float) -> Weights:
+    def _train(self, rows: Rows, spread: float, dropped: tuple[Tensor, Tensor] | None = None) -> Weights:
         (users, items), values = rows.shape, rows.by_user.values
         noise = torch.randn(
             items, self.dim, generator=torch.Generator().manual_seed(self.seed), dtype=torch.float32
@@ -122,7 +123,9 @@ class MF(Model):
         scores = _probe(weights)
         for sweep in range(self.sweeps or _MOST_SWEEPS):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
-            weights = self._sweep(weights, rows, relaxation=_RELAXATION if sweep > 1 else 1.0)
+            weights = self._sweep(
+                weights, rows, relaxation=_RELAXATION if sweep > 1 else 1.0, dropped=dropped
+            )
             health.require_finite(weights, "Rescale the ratings, or raise regularization.")
             before, scores = scores, _probe(weights)
             if self.sweeps is None and float((scores - before).square().mean().sqrt()) < _SETTLED * spread:
@@ -150,13 +153,20 @@ class MF(Model):
         return weights
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
-        if protocol != "warm":
-            raise unknown_protocol(self, protocol, "warm")
+        if protocol not in ("warm", "scratch"):
+            raise unknown_protocol(self, protocol, "warm", "scratch")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
         source = rows.by_item.source
 
+        def by_side(dropped: Tensor) -> tuple[Tensor, Tensor]:
+            return dropped, dropped[:, source].contiguous()
+
+        if protocol == "scratch":
+            spread = health.rating_spread(self.data)
+            return replay_each(self, steps, lambda mask: self._train(rows, spread, by_side(mask)))
+
         def run(dropped: Tensor) -> Iterator[Weights]:
-            replicas, masks = len(dropped), (dropped, dropped[:, source].contiguous())
+            replicas, masks = len(dropped), by_side(dropped)
             weights: Weights = {
                 name: torch.cat([tensor] * replicas) if tensor.dim() else tensor
                 for name, tensor in trained.items()

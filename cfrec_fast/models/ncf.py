@@ -13,8 +13,8 @@ from torch import Tensor
 from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
-from cfrec_fast.models import checks, health, ncf_schedule
-from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models import checks, health, ncf_published, ncf_schedule
+from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, pad
@@ -108,8 +108,9 @@ class NCF(Model):
         return self._problems(weights, "item", "user", rows.by_item)
 
     def _problems(self, weights: Weights, own: str, other: str, side: Side) -> Problems:
-        first_layer = dict(zip(("user", "item"), weights["layers.0.weight"].split(self.dim, 1), strict=True))
-        output, scale = weights["out.weight"][0].split([self.hidden[-1], self.dim])
+        dim = weights["user_mlp"].shape[1]  # larger than self.dim for the mean of several runs
+        first_layer = dict(zip(("user", "item"), weights["layers.0.weight"].split(dim, 1), strict=True))
+        output, scale = weights["out.weight"][0].tensor_split([-dim])
         # In float64, so that every device and thread count rounds to the same features.
         first = weights[f"{other}_mlp"].double() @ first_layer[other].double().T + weights["layers.0.bias"]
         head = Head.mlp(
@@ -150,7 +151,8 @@ class NCF(Model):
             train(1.0, True)
         self.weight_decay, self.embedding_decay = trained.weight_decay, trained.embedding_decay
         self.gmf_rank = trained.gmf_rank
-        return self.adopt(data, trained.weights)
+        self.adopt(data, trained.weights).replayable = True
+        return self
 
     def _scales(self, spread: float) -> tuple[float, float]:
         """The factors on weights and on embeddings that turn a five-star model into one of this spread."""
@@ -182,23 +184,33 @@ class NCF(Model):
         weights["out.bias"] += float(data.values.mean(dtype="float64"))
         return weights
 
-    def _train(self, rows: Rows, spread: float, last_try: bool) -> Weights:
+    def _train(self, rows: Rows, spread: float, last_try: bool, dropped: Tensor | None = None) -> Weights:
         weights, ratings = self.weights_on(rows.device), len(self.data)
+        start = partial(self._trainer, dropped=dropped)
         if self.steps is not None:
-            trainer = self._trainer(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
+            trainer = start(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
             return ncf_schedule.constant(trainer, self.steps, self.learning_rate or 1e-3)
         rate = self.learning_rate or ncf_schedule.RATE * self._scales(spread)[1]
         size = self.batch_size or ncf_schedule.opening_batch_size(ratings)
-        weights = ncf_schedule.opening(
-            self._trainer(weights, ncf_schedule.batches(rows, size, self.seed)), rate
-        )
+        weights = ncf_schedule.opening(start(weights, ncf_schedule.batches(rows, size, self.seed)), rate)
         scorer = partial(self.scorer, rows.device)
         if not last_try and not health.is_personal(scorer(weights), spread):
             return weights  # not worth settling
-        on_all = partial(self._trainer, batches=ncf_schedule.batches(rows, None, self.seed))
+        on_all = partial(start, batches=ncf_schedule.batches(rows, None, self.seed))
         return ncf_schedule.until_settled(
-            weights, on_all, scorer, rate=rate, warm_rate=self._warm_rate(), ratings=ratings
+            weights,
+            on_all,
+            scorer,
+            rate=rate,
+            warm_rate=self._warm_rate(),
+            ratings=ratings,
+            quiet=dropped is not None,
         )
+
+    def _replay(self, rows: Rows, dropped: Tensor) -> Weights:
+        spread, untrained = health.rating_spread(self.data), NCF(**self.settings)
+        untrained.adopt(self.data, self._initial_weights(self.data, spread))
+        return untrained._train(rows, spread, True, dropped)
 
     def _warm_rate(self) -> float:
         """Adam's steps must grow with the embeddings. In powers of two, to leave five-star data alone."""
@@ -210,12 +222,17 @@ class NCF(Model):
         return Trainer(weights, batches, **decays, dropped=dropped)
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
-        if protocol != "warm":
-            raise unknown_protocol(self, protocol, "warm")
+        if protocol not in ("warm", "scratch", "published"):
+            raise unknown_protocol(self, protocol, "warm", "scratch", "published")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
+        if protocol == "scratch":
+            return replay_each(self, steps, partial(self._replay, rows))
         everything, rate = ncf_schedule.batches(rows, None, self.seed), self._warm_rate()
 
         def run(dropped: Tensor) -> Iterator[Weights]:
+            if protocol == "published":
+                start = partial(self._trainer, trained, dropped=dropped)
+                return ncf_published.retrain(start, rows, steps=steps, seed=self.seed)
             trainer = self._trainer(trained, everything, dropped)
             ncf_schedule.warm(trainer, rate, steps or ncf_schedule.WARM_STEPS)
             return (trainer.weights(replica) for replica in range(len(dropped)))

@@ -71,6 +71,7 @@ def until_settled(
     rate: float,
     warm_rate: float,
     ratings: int,
+    quiet: bool = False,
 ) -> Weights:
     """Anneal on all the data until the placebo is small.
 
@@ -86,5 +87,6 @@ def until_settled(
         if placebo <= _SETTLED:
             return weights
         weights = further
-    health.note_unsettled(placebo)
+    if not quiet:
+        health.note_unsettled(placebo)
     return weights

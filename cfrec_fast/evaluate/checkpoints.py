@@ -1,0 +1,64 @@
+"""Keeps the outcome of each retraining in a folder, so that an interrupted verification continues."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cfrec_fast import __version__, progress
+from cfrec_fast.errors import InputError, ModelFileError
+from cfrec_fast.explain.claims import Claims, Seen
+from cfrec_fast.models import storage
+from cfrec_fast.models.base import Model
+
+
+def look_with_checkpoints(
+    look: Callable[..., list[Seen]],
+    folder: Path,
+    at_once: int,
+    model: Model,
+    claims: Claims,
+    groups: Sequence[Tensor | None],
+    protocol: str,
+    steps: int | None,
+) -> list[Seen]:
+    """`look`, on `at_once` groups at a time. A file is named after everything that its content depends on."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+    job = {"model": model.fingerprint(), "protocol": protocol, "steps": steps, "version": __version__}
+    paths = [folder / f"{_name(claims, group, job)}.safetensors" for group in groups]
+    known = {index: seen for index, path in enumerate(paths) if (seen := _read(path, claims.users.device))}
+    missing = [index for index in range(len(groups)) if index not in known]
+    for first in range(0, len(missing), at_once):
+        progress.report("Retraining", len(known), len(groups))
+        own = missing[first : first + at_once]
+        with progress.listen(None):
+            parts = look(model, claims, [groups[index] for index in own], protocol, steps)
+        for index, seen in zip(own, parts, strict=True):
+            storage.write(paths[index], _on_host(seen._asdict()), job)
+            known[index] = seen
+    progress.report("Retraining", len(groups), len(groups))
+    return [known[index] for index in range(len(groups))]
+
+
+def _name(claims: Claims, group: Tensor | None, job: dict[str, object]) -> str:
+    own = claims if group is None else claims[group]
+    tensors = {name: getattr(own, name) for name in ("users", "item", "replacement", "top_n", "interactions")}
+    if claims.candidates is not None:
+        tensors["candidates"] = claims.candidates
+    return storage.digest(_on_host(tensors), {**job, "placebo": group is None})[:32]
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+
+
+def _read(path: Path, device: torch.device) -> Seen | None:
+    try:
+        tensors, _ = storage.read(path)
+    except ModelFileError:  # missing or damaged: retrain
+        return None
+    return Seen(**{name: tensor.to(device, copy=True) for name, tensor in tensors.items()})

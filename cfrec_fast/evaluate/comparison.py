@@ -1,0 +1,75 @@
+"""Setting a method beside another on the same users, and beside chance."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cfrec_fast.errors import InputError
+from cfrec_fast.evaluate.verification import Verification, mean_or_nan
+from cfrec_fast.explain.columns import REQUIRED
+from cfrec_fast.explain.files import read_explanations
+from cfrec_fast.explain.results import Explanations
+from cfrec_fast.models import checks
+from cfrec_fast.models.base import Model, trained
+
+
+class Comparison(NamedTuple):
+    """Each pair is (the first method's, the second's)."""
+
+    esp: tuple[float, float]
+    esp_p_value: float
+    """McNemar's exact test, two-sided."""
+    shared: int
+    """The number of users for whom both hold."""
+    shared_size: tuple[float, float]
+    """Mean size on those users. Unlike AES, it does not flatter a method that fails on the hard ones."""
+    size_p_value: float
+    """Wilcoxon's signed-rank test on those sizes, two-sided."""
+
+
+def compare(first: Verification, second: Verification) -> Comparison:
+    """Paired tests of two methods' verdicts on the same users."""
+    from scipy import stats
+
+    if not (isinstance(first, Verification) and isinstance(second, Verification)):
+        raise InputError("compare takes two results of verify.")
+    if not np.array_equal(first.users, second.users):
+        raise InputError(
+            "A paired comparison needs the same users in the same order. "
+            "Explain the same users, and verify with the same sample and seed."
+        )
+    both, differing = first.holds & second.holds, first.holds != second.holds
+    wins = int(first.holds[differing].sum())
+    sizes = first.sizes[both], second.sizes[both]
+    return Comparison(
+        (first.esp, second.esp),
+        float(stats.binomtest(wins, int(differing.sum())).pvalue) if differing.any() else 1.0,
+        int(both.sum()),
+        (mean_or_nan(sizes[0]), mean_or_nan(sizes[1])),
+        1.0 if np.array_equal(*sizes) else float(stats.wilcoxon(*sizes).pvalue),
+    )
+
+
+def random_sets(model: Model, explanations: Any, seed: int = 0) -> Explanations:
+    """The same claims, each about a random set of the same size from the user's history.
+
+    Verifying them shows how much of an ESP is chance.
+    """
+    data, rng = trained(model).data, np.random.default_rng(checks.whole("seed", seed, least=0))
+    why = explanations if isinstance(explanations, Explanations) else read_explanations(explanations)
+    table = why.table
+    folded_in = table["history"].to_pylist() if "history" in table.column_names else [None] * len(table)
+    sets = []
+    for user, given, size in zip(table["user"].to_pylist(), folded_in, why.sizes, strict=True):
+        history = data.history(user) if given is None else given
+        if size > len(history):
+            raise InputError(
+                f"The set of user {user!r} is larger than their history. Is it for another model?"
+            )
+        sets.append(rng.permutation(history)[:size].tolist())
+    removed = pa.array(sets).cast(table["removed"].type) if sets else table["removed"]
+    table = table.set_column(REQUIRED.index("removed"), "removed", removed)
+    table = table.set_column(len(REQUIRED), "margin", pa.nulls(len(table), pa.float32()))
+    table = table.select([name for name in table.column_names if name != "certified"])
+    return Explanations(table, data=data, settings={"method": "random"}, candidates=why.candidates)
