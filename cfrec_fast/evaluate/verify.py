@@ -21,7 +21,6 @@ from cfrec_fast.explain.files import read_explanations
 from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
-from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.native import Device, choose_device
 
 log = logging.getLogger("cfrec_fast")
@@ -77,7 +76,7 @@ def verify(
             model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps, look=look
         )
     else:
-        problems = model.user_problems(model.weights_on(device), Rows(histories, device))
+        problems = model.problems_of(histories, device)
         before = placebo = claims.look(scorer, scorer.fold_in(problems))
         after, protocol, group = after_folding_in(scorer, problems, claims), "fold-in", 1
 

@@ -230,7 +230,7 @@ class Explainer:
         if self.model.sampled:
             raise InputError("Refit needs a model with an optimum. Use method='db-fm'.")
         rows = Rows.of(self.model.data, self.device)
-        items = self.model.item_problems(self.model.weights_on(self.device), rows)
+        items = self.model.item_side(self.device)
         compliance = (
             None if items is None or rows.by_item.source is None else items.compliance(rows.by_item.source)
         )
@@ -278,9 +278,7 @@ class Explainer:
             return Question(
                 rows, self._scorer.users if users is None else self._scorer.users[rows], catalogue
             )
-        folded = self._scorer.fold_in(
-            self.model.user_problems(self.model.weights_on(self.device), Rows(histories, self.device))
-        )
+        folded = self._scorer.fold_in(self.model.problems_of(histories, self.device))
         return Question(rows, folded[rows], catalogue, folded_in=True)
 
     def _item_rows(self, items: Any) -> Tensor:

@@ -15,7 +15,6 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.explain.full_influence import FullInfluence
 from cfrec_fast.explain.question import Question
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops import native
 from cfrec_fast.ops.kernels import round_up
 from cfrec_fast.ops.problems import Problems
@@ -64,7 +63,7 @@ class PairInfluence:
     """What the original ACCENT code computes: a block for the user and one for the item being scored."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        items = model.item_problems(model.weights_on(device), Rows.of(model.data, device))
+        items = model.item_side(device)
         if items is None:
             raise InputError(
                 f"Influence 'pair' needs the items' side of the model, which {type(model).__name__} does not state. Use influence='user'."

@@ -41,6 +41,7 @@ class Model(ABC):
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
+    _simplified: Weights
     _scorer: Scorer | None = None
     _fingerprint: str | None = None
 
@@ -76,8 +77,14 @@ class Model(ABC):
         return self.weights_on(CPU)
 
     def weights_on(self, device: torch.device) -> dict[str, Tensor]:
-
         return {name: tensor.to(device) for name, tensor in trained(self)._weights.items()}
+
+    def simplify(self, weights: Weights) -> Weights:
+        """Weights that state the same user and item problems at less cost."""
+        return weights
+
+    def scoring_weights(self, device: torch.device) -> Weights:
+        return {name: tensor.to(device) for name, tensor in trained(self)._simplified.items()}
 
     def adopt(self, data: Interactions, weights: Weights) -> Self:
         """Become the model with these weights for this data."""
@@ -86,13 +93,21 @@ class Model(ABC):
             data,
             {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
         )
+        self._simplified = self.simplify(self._weights)
         self._scorer = self._fingerprint = None
         self.replayable = False
         return self
 
     def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
         """For the model's own weights, or for retrained ones."""
-        return Scorer(self.user_problems(weights or self.weights_on(device), Rows.of(self.data, device)))
+        return Scorer(self.user_problems(weights or self.scoring_weights(device), Rows.of(self.data, device)))
+
+    def problems_of(self, histories: Interactions, device: torch.device) -> Problems:
+        """The problems of users that the model was not trained on, for `Scorer.fold_in` to give vectors."""
+        return self.user_problems(self.scoring_weights(device), Rows(histories, device))
+
+    def item_side(self, device: torch.device) -> Problems | None:
+        return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
 
     def _own_scorer(self) -> Scorer:
         self._scorer = self._scorer or self.scorer(CPU)

@@ -15,6 +15,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, health, ncf_published, ncf_schedule
 from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.ncf_pruning import live_part
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, pad
@@ -101,6 +102,9 @@ class NCF(Model):
             shapes[f"layers.{n}.weight"], shapes[f"layers.{n}.bias"] = (outputs, inputs), (outputs,)
         return {**shapes, "out.weight": (1, self.hidden[-1] + self.dim), "out.bias": (1,)}
 
+    def simplify(self, weights: Weights) -> Weights:
+        return live_part(weights, len(self.hidden))
+
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "user", "item", rows.by_user)
 
@@ -108,9 +112,11 @@ class NCF(Model):
         return self._problems(weights, "item", "user", rows.by_item)
 
     def _problems(self, weights: Weights, own: str, other: str, side: Side) -> Problems:
-        dim = weights["user_mlp"].shape[1]  # larger than self.dim for the mean of several runs
-        first_layer = dict(zip(("user", "item"), weights["layers.0.weight"].split(dim, 1), strict=True))
-        output, scale = weights["out.weight"][0].tensor_split([-dim])
+        # Sizes come from the tensors: a live part is smaller than the model, and a mean of runs is larger.
+        by_side = weights["layers.0.weight"].tensor_split([weights["user_mlp"].shape[1]], 1)
+        first_layer = dict(zip(("user", "item"), by_side, strict=True))
+        readout = weights["out.weight"][0]
+        output, scale = readout.tensor_split([len(readout) - weights["user_gmf"].shape[1]])
         # In float64, so that every device and thread count rounds to the same features.
         first = weights[f"{other}_mlp"].double() @ first_layer[other].double().T + weights["layers.0.bias"]
         head = Head.mlp(

@@ -47,7 +47,7 @@ struct Cholesky {
         const float diagonal = a[k + t][k + t];
         trace += diagonal + shift;
         lift[t] = most(
-            shift, 1e-6f * diagonal);  // a shift below float32's rounding would not keep the pivot positive
+            shift, 4e-7f * diagonal);  // a shift below float32's rounding would not keep the pivot positive
       }
       const int first = k / kLanes * kLanes;
       each_lanes(team, size - first, [&](int r) CF_LAMBDA {

@@ -11,8 +11,8 @@ namespace cfrec::CFREC_LEVEL {
 
 struct Influence {
   static constexpr int kTeamsPerProcessor = 4;
-  // Beyond this, float32 factors lose more than the fourth digit.
-  static constexpr float kWellConditioned = 2000.f;
+  // Beyond both of these, float32 factors may lose the fourth digit.
+  static constexpr float kWellConditioned = 2000.f, kMostCancelled = 400.f;
 
   Problem problem;
   const int32_t* items;  // [users][k]; negative past a user's last
@@ -67,11 +67,9 @@ struct Influence {
       const float own_shift = shift ? shift[user * k + c] : problem.penalty(length) + problem.damping;
       if (factors() && own_shift != factored_shift)
         condition = work.factor.factor(team, work.gram, factored_shift = own_shift);
-      each(team, problem.head.size,
-           [&](int i) CF_LAMBDA { work.step[i] = rows.columns.jacobian()[i][rows.first_extra() + c]; });
-      const float along_vector = condition < kWellConditioned
-                                     ? solve_directly(team, work)
-                                     : solve_iteratively(team, work, own_shift, is_finite(condition));
+      const bool direct = is_finite(condition) && solve_directly(team, work, c, condition);
+      const float along_vector = direct ? dot(rows.vector, work.step, problem.head.size)
+                                        : solve_iteratively(team, work, c, own_shift, is_finite(condition));
       const float common = decay_rate * along_vector + (offset ? offset[user * k + c] : 0.f);
       float* out = influence + start[user] * k + int64_t(c) * length;
       if (problem.per == 1) {
@@ -83,18 +81,33 @@ struct Influence {
   }
 
  private:
-  // Both leave slope_j·J_jᵀx in by_row and return pᵀx.
-  CF_INLINE float solve_directly(Team team, const Work& work) const {
-    const Rows& rows = work.rows;
-    const int size = problem.head.size;
-    work.factor.solve(team, work.step);
-    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      store(work.by_row + r, load(rows.slope + r) * combine(work.step, size, rows.columns.jacobian(), r));
-    });
-    return dot(rows.vector, work.step, size);
+  CF_INLINE void load_right_side(Team team, const Work& work, int c) const {
+    const Matrix column = work.rows.columns.jacobian().from(0, work.rows.first_extra() + c);
+    each(team, problem.head.size, [&](int i) CF_LAMBDA { work.step[i] = *column[i]; });
   }
 
-  CF_INLINE float solve_iteratively(Team team, const Work& work, float own_shift, bool factored) const {
+  // Leaves x in `step` and slope_j·J_jᵀx in by_row. Returns whether float32 was enough. A tiny shift alone
+  // does no harm; an x that is huge in directions which J cancels does.
+  CF_INLINE bool solve_directly(Team team, const Work& work, int c, float condition) const {
+    const Rows& rows = work.rows;
+    const int size = problem.head.size;
+    load_right_side(team, work, c);
+    work.factor.solve(team, work.step);
+    const float image = sum(team, rows.count, [&](int r) CF_LAMBDA {
+      const Lanes change = combine(work.step, size, rows.columns.jacobian(), r);
+      store(work.by_row + r, load(rows.slope + r) * change);
+      return load(rows.bend + r) * change * change;
+    });
+    if (condition < kWellConditioned) return true;
+    float trace = 0.f;
+    for (int i = 0; i < size; ++i) trace += work.gram[i][i];
+    return trace * dot(work.step, work.step, size) < kMostCancelled * image;
+  }
+
+  // The same, but it returns pᵀx.
+  CF_INLINE float solve_iteratively(Team team, const Work& work, int c, float own_shift,
+                                    bool factored) const {
+    load_right_side(team, work, c);
     const Rows& rows = work.rows;
     const int size = problem.head.size;
     const double* x = work.gradient.solution;
