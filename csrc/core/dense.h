@@ -25,18 +25,20 @@ CF_INLINE void each_tile(int count, Body body) {
 // sums[t] += Σₖ weights[k][t] · input(k)
 template <class X, int kTile, class Input>
 CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, int count, Input input) {
-  for (int first = 0; first < count; first += 4) {
+  const auto step = [&](int k) CF_LAMBDA {
+    const X x = input(k);
     CF_UNROLL
-    for (int k = 0; k < 4; ++k, weights += stride) {
-      const X x = input(first + k);
+    for (int t = 0; t < kTile; t += 4) {
+      const auto w = quad(weights + t);
       CF_UNROLL
-      for (int t = 0; t < kTile; t += 4) {
-        const auto w = quad(weights + t);
-        CF_UNROLL
-        for (int i = 0; i < 4; ++i) sums[t + i].add(w[i], x);
-      }
+      for (int i = 0; i < 4; ++i) sums[t + i].add(w[i], x);
     }
-  }
+    weights += stride;
+  };
+  int k = 0;
+  for (; k + 4 <= count; k += 4) step(k), step(k + 1), step(k + 2), step(k + 3);
+  CF_NO_UNROLL
+  for (; k < count; ++k) step(k);
 }
 
 // put(m, bias[m] + Σₖ weights[k][m] · input(k)) for m < outputs. `bias` may be null.

@@ -16,6 +16,7 @@
 #define CF_ANYWHERE inline
 #define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("GCC unroll 16")
+#define CF_NO_UNROLL _Pragma("GCC unroll 1")
 #define CF_UNROLL_4 _Pragma("GCC unroll 4")
 
 namespace cfrec::CFREC_LEVEL {
