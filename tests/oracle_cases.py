@@ -109,9 +109,7 @@ def influence_error(shape, scope, device):
 @cache
 def fitted(kind):
     """A converged `MF` or `NCF` with marked tastes, on a little generated data whose IDs count from 1."""
-    model = (
-        cf.MF(8, regularization=5.0) if kind == "MF" else cf.NCF(8, weight_decay=1e-2, embedding_decay=4e-3)
-    )
+    model = cf.MF(8, regularization=5.0) if kind == "MF" else cf.NCF(8)
     return model.fit(cf.generate(120, 90, 4_800), device="cpu")
 
 
