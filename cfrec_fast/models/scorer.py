@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.ops.catalogue import Catalogue
-from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.catalogue import Catalogue, Prospects
+from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.refit import Refit
-from cfrec_fast.ops.spans import Spans
 
 _FIVE_STAR_SPREAD = 0.85
 _SPREAD_SAMPLE = 4096
@@ -45,25 +44,15 @@ class Scorer:
         return self.users.vectors.mean(0, keepdim=True, dtype=torch.float64).float()
 
     @cached_property
-    def _items_by_appeal(self) -> Tensor:
-        head = self.users.head
-        everything = torch.arange(len(head.bias), dtype=torch.int32, device=self.users.device)
-        one_span = Spans.packed(torch.tensor([len(everything)], device=self.users.device))
-        # Any order gives the same result. In this one, few items enter a top list only to leave it again.
-        scores = Problems(
-            self._typical_vector, one_span, head, Loss(everything, head.bias, penalty=0.0)
-        ).scores()
-        return scores.sort(descending=True, stable=True).indices
+    def _prospects(self) -> Prospects:
+        return Prospects(self.users)
 
     @cached_property
     def _whole_catalogue(self) -> Catalogue:
-        return Catalogue(self.users.head, self._items_by_appeal)
+        return Catalogue(self._prospects)
 
     def catalogue(self, candidates: Tensor | None = None) -> Catalogue:
-        if candidates is None:
-            return self._whole_catalogue
-        order = self._items_by_appeal
-        return Catalogue(self.users.head, order[torch.isin(order, candidates.to(order.device))])
+        return self._whole_catalogue if candidates is None else Catalogue(self._prospects, candidates)
 
     @cached_property
     def unit(self) -> float:

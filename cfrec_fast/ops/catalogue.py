@@ -3,17 +3,48 @@
 import torch
 from torch import Tensor
 
-from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.head import pad
 from cfrec_fast.ops.problems import Problems
+
+_ROUNDING = 1e-4
+_SAMPLED_USERS = 1024
+
+
+class Prospects:
+    """How high each item can score, so that the scan may stop before the long tail of a catalogue.
+
+    With d = an item's features − the `centre` of all, and Δ = a user's vector − the `typical` one,
+
+        score ≤ centre's score + bias + typical·d + the network's largest rise over d + ‖Δ·spread‖·‖d/spread‖
+
+    `spread` is scaled so that ‖Δ·spread‖ is 1 for the median user, which gives each item's `hope`.
+    """
+
+    def __init__(self, users: Problems) -> None:
+        self.head = head = users.head
+        first = sum(head.widths[:1])
+        vectors = users.vectors[:: -(-len(users) // _SAMPLED_USERS) or 1, : head.features.shape[1] - first]
+        typical, self.centre = vectors.mean(0), head.features.mean(0)
+        lifted, linear = (head.features - self.centre).tensor_split([first], 1)
+        squares = linear.square()
+        spread = squares.mean(0).sqrt()
+        spread = spread / ((vectors - typical) * spread).norm(dim=1).median().clamp(min=1e-10)
+        self.radius = (squares / spread.square().clamp(min=1e-30)).sum(1).sqrt()
+        self.hope = head.bias + (linear * typical).sum(1) + self.radius
+        if first:
+            low, high = head.slope_range()
+            self.hope += torch.maximum(lifted * low, lifted * high).sum(1)
+        self.typical, self.spread = pad(typical, 32), pad(spread, 32)
+        self.order = self.hope.sort(descending=True, stable=True).indices
 
 
 class Catalogue:
-    """The items that may be recommended, laid out for the top-K scan in the order given.
+    """The items that may be recommended, laid out for the top-K scan with the best prospects first."""
 
-    The scan is fastest when likely winners come first. Of equal scores the earlier item wins.
-    """
-
-    def __init__(self, head: Head, items: Tensor) -> None:
+    def __init__(self, prospects: Prospects, candidates: Tensor | None = None) -> None:
+        head, items = prospects.head, prospects.order
+        if candidates is not None:
+            items = items[torch.isin(items, candidates.to(items.device))]
         self.head = head
         self.items = items
         self.item_at_place = pad(items.int(), 128, value=-1)
@@ -23,6 +54,14 @@ class Catalogue:
         self.blocks = head.features.new_empty(blocks, width + 1, 32)
         self.blocks[:, :width] = head.features.index_select(0, pad(items, 128)).view(blocks, 32, width).mT
         self.blocks[:, width] = pad(head.bias[items], 128, value=-torch.inf).view(blocks, 32)
+        hope = prospects.hope[items[::128]]
+        radius = pad(prospects.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
+        self.bounds = {
+            "centre": prospects.centre,
+            "typical": prospects.typical,
+            "spread": prospects.spread,
+            "ceiling": torch.stack([hope + _ROUNDING * (hope.abs() + radius) + 1e-30, radius], 1),
+        }
 
     def top(self, users: Problems, k: int) -> tuple[Tensor, Tensor]:
         """Each user's k best items outside their history, and their scores; −1 and −∞ past the last."""
@@ -30,6 +69,7 @@ class Catalogue:
         scores = users.vectors.new_empty(len(users), k)
         torch.ops.cfrec.top_items(
             **self.head.scorer,
+            **self.bounds,
             **users.spans.arguments,
             vectors=users.vectors,
             rows=users.loss.items,

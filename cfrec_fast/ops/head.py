@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import torch
@@ -69,6 +70,17 @@ class Head:
             lift_transposed=pad(lift.T, 4, 32),
             widths=[round_up(len(weight), 4) for weight in (lift, *(weight for weight, _ in layers))],
         )
+
+    def slope_range(self) -> tuple[Tensor, Tensor]:
+        """Bounds on the network's derivative by each first pre-activation, whichever units are active."""
+        end = len(self.network) - sum(self.widths[-1:])
+        low, high = self.network[end:].clamp(max=0), self.network[end:].clamp(min=0)
+        for inputs, outputs in reversed(list(pairwise(self.widths))):
+            end -= (2 * inputs + 1) * outputs
+            weights = self.network[end : end + inputs * outputs].view(inputs, outputs)
+            ends = torch.stack([weights * low, weights * high])
+            low, high = ends.amin(0).sum(1).clamp(max=0), ends.amax(0).sum(1).clamp(min=0)
+        return low, high
 
     @cached_property
     def scorer(self) -> dict[str, Any]:

@@ -149,21 +149,62 @@ struct NewtonStep : BlockKernel {
     const Matrix jacobian = rows.columns.jacobian();
 
     rows.load_vector(team, index);
-    problem.start_system(team, work.block.u);
+    const int count = problem.length[index] * problem.per;
+    const bool few_rows = !problem.precision.data && count > 0 && 3 * count < 2 * size && count <= kStretch;
+    if (!few_rows) problem.start_system(team, work.block.u);
     each_lanes(team, size,
                [&](int k) CF_LAMBDA { store(work.step + k, problem.prior_times(rows.vector, penalty, k)); });
     each_stretch(team, rows, index, table, dropped ? dropped + replica * rows_per_replica : nullptr,
                  [&](int) CF_LAMBDA {
-                   rows.add_to(team, work.block.u, rows.bend);
+                   if (!few_rows) rows.add_to(team, work.block.u, rows.bend);
                    row_sums(
                        team, size, rows.count,
                        [&](int k, int r) CF_LAMBDA { return load(jacobian[k] + r) * load(rows.slope + r); },
                        [&](int k, float total) CF_LAMBDA { work.step[k] += total; });
                  });
-    work.block.factor(team, work.block.u, penalty + problem.damping);
-    work.block.solve(team, work.step);
+    if (!few_rows || !solve_among_rows(team, work, penalty + problem.damping)) {
+      if (few_rows) problem.start_system(team, work.block.u), rows.add_to(team, work.block.u, rows.bend);
+      work.block.factor(team, work.block.u, penalty + problem.damping);
+      work.block.solve(team, work.step);
+    }
     each(team, size,
          [&](int k) CF_LAMBDA { moved[index * size + k] = rows.vector[k] - relaxation * work.step[k]; });
+  }
+
+ private:
+  // With X = W^½·J: B⁻¹d = (d − Xᵀ(XXᵀ + λI)⁻¹Xd)/λ, whose system is only as large as the history.
+  // Declines, leaving `step` alone, where a weight is negative or the difference would lose digits.
+  CF_FUNCTION bool solve_among_rows(Team team, Work& work, float shift) const {
+    const Rows& rows = work.rows;
+    const int size = problem.head.size;
+    const Matrix jacobian = rows.columns.jacobian();
+    float *root_weight = rows.target, *by_row = rows.curvature;  // both have served
+    Cholesky small = work.block;
+    small.size = round_up(rows.count, 4);
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA { store(root_weight + r, root(load(rows.bend + r))); });
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      const Lanes own = load(root_weight + r);
+      store(by_row + r, own * combine(work.step, size, jacobian, r));
+      product<Single>(
+          jacobian[0], jacobian.stride, nullptr, size, least(small.size, r + kLanes),
+          [&](int k) CF_LAMBDA { return Single::read(jacobian[k] + r); },
+          [&](int i, Single x) CF_LAMBDA { store(small.u[i] + r, root_weight[i] * own * x.at[0]); });
+    });
+    const float trace = sum(team, rows.count, [&](int r) CF_LAMBDA {
+      return per_lane([&](int lane)
+                          CF_LAMBDA { return r + lane < rows.count ? small.u[r + lane][r + lane] : 0.f; });
+    });
+    if (!(trace < 1000.f * shift)) return false;
+    small.factor(team, small.u, shift);
+    small.solve(team, by_row);
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      store(by_row + r, before(r, rows.count, load(by_row + r) * load(root_weight + r)));
+    });
+    row_sums(
+        team, size, rows.count,
+        [&](int k, int r) CF_LAMBDA { return load(jacobian[k] + r) * load(by_row + r); },
+        [&](int k, float total) CF_LAMBDA { work.step[k] = (work.step[k] - total) / shift; });
+    return true;
   }
 };
 

@@ -1,6 +1,10 @@
 // Catalogue top-K: scoring, masking of the history and selection in one pass.
 //
 // catalogue: [items / 32][features + 1][32], the bias last, padded to 128 items with a bias of −∞.
+// No item from block 4·i on scores above  centre's score + ceiling[i][0] + excess·ceiling[i][1],  where the
+// excess is how far ‖(vector − typical)·spread‖ goes beyond 1; see cfrec_fast/ops/catalogue.py. The scan
+// leaves a user when that cannot beat their list.
+//
 // Each group owns some users and their sorted lists, so the scan needs no barrier.
 #pragma once
 
@@ -13,11 +17,12 @@ struct TopItems {
   static constexpr int kUsers = Team::kGroups * Team::kScanUsers;
   static constexpr int kBlock = 32;
   static constexpr int kStrip = kPack * kLanes;
-  static constexpr int kUserTile = 16 * kPack <= kAccumulators ? 16 : 8;
+  static constexpr int kUserTile = least(16 * kPack <= kAccumulators ? 16 : 8, kLanes);
+  static constexpr float kRounding = 1e-4f;
   using Strip = Pack<kPack>;
 
   Head head;
-  const float *vectors, *catalogue;
+  const float *vectors, *catalogue, *centre, *typical, *spread, *ceiling;
   const int32_t *place_of_item, *item_at_place, *history;
   const int64_t *begin, *length;
   int32_t* items;
@@ -29,6 +34,10 @@ struct TopItems {
       : head(args),
         vectors(args.pointer<float>("vectors")),
         catalogue(args.pointer<float>("catalogue")),
+        centre(args.pointer<float>("centre")),
+        typical(args.pointer<float>("typical")),
+        spread(args.pointer<float>("spread")),
+        ceiling(args.pointer<float>("ceiling")),
         place_of_item(args.pointer<int32_t>("place_of_item")),
         item_at_place(args.pointer<int32_t>("item_at_place")),
         history(args.pointer<int32_t>("rows")),
@@ -44,8 +53,10 @@ struct TopItems {
 
   struct Work {
     float* threshold;  // each user's k-th best score so far
-    // A dot head keeps a user per column, for the tiled product; an mlp head keeps one per row.
-    Matrix vectors, lifted;
+    float *centre_score, *excess, *vector;
+    Matrix linear;  // a user per column
+    Matrix lifted;  // a user per row
+    Matrix direct;  // one tile's scores before the network's share
     // Lists start one lane group in, behind +∞. Places are exact as floats: the limit is 2²⁴ items.
     Matrix best, places;
     Matrix hidden;
@@ -53,9 +64,13 @@ struct TopItems {
   };
 
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
-    return {scratch.take(kUsers),
-            head.first ? scratch.matrix(kUsers, head.size) : scratch.matrix(head.size, kUsers),
+    return {scratch.take(kUsers + Team::kGroups * kLanes),
+            scratch.take(kUsers + Team::kGroups * kLanes),
+            scratch.take(kUsers + Team::kGroups * kLanes),
+            scratch.take(head.size),
+            scratch.matrix(head.linear, kUsers),
             scratch.matrix(kUsers, head.first),
+            scratch.matrix(head.first ? kUserTile : 0, Team::kGroups * kStrip),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(head.network.depth > 2 ? head.network.units : 0, Team::kGroups * kStrip),
@@ -68,10 +83,11 @@ struct TopItems {
     prepare(team, work, first_user, count);
     each_group(team, Team::kGroups, [&](int group) CF_LAMBDA {
       const int first = group * Team::kScanUsers, end = least(count, first + Team::kScanUsers);
-      if (head.first) {
-        scan_mlp(work, first, end, work.hidden.from(0, group * kStrip));
-      } else {
-        scan_dot(work, first, end);
+      bool any = true;
+      for (int place = 0; any && place < blocks * kBlock; place += kStrip) {
+        any = false;
+        for (int user = first; user < end; user += kUserTile)
+          any |= scan_tile(work, user, place, group * kStrip);
       }
     });
     each(team, count * k, [&](int i) CF_LAMBDA {
@@ -83,17 +99,23 @@ struct TopItems {
   }
 
  private:
+  // Groups sit a Lanes apart in the arrays by user, so that none reads what another is writing.
+  CF_INLINE static int seat(int user) {
+    return Team::kGroups == 1 ? user : user + user / Team::kScanUsers * kLanes;
+  }
+
   CF_INLINE void prepare(Team team, const Work& work, int64_t first_user, int count) const {
     each(team, count * blocks, [&](int i) CF_LAMBDA { work.seen[i] = 0; });
-    each(team, kUsers,
-         [&](int user) CF_LAMBDA { work.threshold[user] = user < count ? -kInfinity : kInfinity; });
-    each(team, round_up(count, kUserTile) * head.size, [&](int i) CF_LAMBDA {
-      const int user = i / head.size, feature = i % head.size;
-      (head.first ? work.vectors[user][feature] : work.vectors[feature][user]) =
-          user < count ? vectors[first_user * head.size + i] : 0.f;
+    each(team, round_up(count, kUserTile), [&](int user) CF_LAMBDA {
+      work.threshold[seat(user)] = user < count ? -kInfinity : kInfinity;
+      work.centre_score[seat(user)] = work.excess[seat(user)] = 0.f;
+      for (int i = 0; user >= count && i < head.linear; ++i) work.linear[i][user] = 0.f;
     });
     for (int user = 0; user < count; ++user) {
-      head.lift_vector(team, work.vectors[head.first ? user : 0], work.lifted[user]);
+      copy(team, work.vector, vectors + (first_user + user) * head.size, head.size);
+      each(team, head.linear, [&](int i) CF_LAMBDA { work.linear[i][user] = work.vector[i]; });
+      head.lift_vector(team, work.vector, work.lifted[user]);
+      each_group(team, 1, [&](int) CF_LAMBDA { bound_scores(work, user); });
       each_lanes(team, kLanes + k,
                  [&](int r) CF_LAMBDA { store(work.best[user] + r, splat(r ? -kInfinity : kInfinity)); });
       const int32_t* own = history + begin[first_user + user];
@@ -112,38 +134,59 @@ struct TopItems {
     return [=](int feature) CF_LAMBDA { return Strip::read(start + feature * kBlock, step); };
   }
 
-  CF_INLINE void scan_dot(const Work& work, int first, int end) const {
-    for (int place = 0; place < blocks * kBlock; place += kStrip) {
-      const auto feature = strip_at(place);
-      for (int user = first; user < end; user += kUserTile) {
-        Strip sums[kUserTile];
-        const Strip bias = feature(head.linear);
-        CF_UNROLL
-        for (int t = 0; t < kUserTile; ++t) sums[t] = bias;
-        accumulate(sums, work.vectors[0] + user, work.vectors.stride, head.linear, feature);
-        CF_UNROLL
-        for (int t = 0; t < kUserTile; ++t) offer(work, user + t, place, sums[t]);
-      }
+  CF_INLINE void bound_scores(const Work& work, int user) const {
+    const auto at_centre = [&](int feature) CF_LAMBDA { return Single::all(centre[feature]); };
+    const float score = lane_value(
+        head.score<Single, false>(work.vector, work.lifted[user], at_centre, work.hidden).at[0], 0);
+    Lanes squares{};
+    for (int i = 0; i < head.linear; i += kLanes) {
+      const Lanes apart =
+          before(i, head.linear, (load(work.vector + i) - load(typical + i)) * load(spread + i));
+      squares += apart * apart;
     }
+    put_once(work.centre_score + seat(user), score + kRounding * most(score, -score));
+    put_once(work.excess + seat(user), most(0.f, (1.f + kRounding) * sqrtf(lane_sum(squares)) - 1.f));
   }
 
-  CF_INLINE void scan_mlp(const Work& work, int first, int end, Matrix hidden) const {
-    for (int place = 0; place < blocks * kBlock; place += kStrip) {
-      const auto feature = strip_at(place);
-      const Strip bias = feature(head.features());
-      for (int user = first; user < end; ++user) {
-        offer(work, user, place,
-              bias + head.score<Strip, false>(work.vectors[user], work.lifted[user], feature, hidden));
-      }
+  // Scores a strip of items for a tile of users. False if none of them has anything left to find.
+  CF_INLINE bool scan_tile(const Work& work, int first, int place, int column) const {
+    const float* bound = ceiling + place / 128 * 2;
+    const Lanes reach =
+        load(work.centre_score + seat(first)) + bound[0] + load(work.excess + seat(first)) * bound[1];
+    uint32_t open = lanes_above(before(0, kUserTile, reach, -kInfinity), load(work.threshold + seat(first)));
+    if (!open) return false;
+
+    const auto feature = strip_at(place);
+    Strip sums[kUserTile];
+    const Strip bias = feature(head.features());
+    CF_UNROLL
+    for (int t = 0; t < kUserTile; ++t) sums[t] = bias;
+    accumulate(sums, work.linear[0] + first, work.linear.stride, head.linear,
+               [&](int i) CF_LAMBDA { return feature(head.first + i); });
+    if (head.first == 0) {
+      CF_UNROLL
+      for (int t = 0; t < kUserTile; ++t) offer(work, first + t, place, sums[t]);
+      return true;
     }
+    CF_UNROLL
+    for (int t = 0; t < kUserTile; ++t) sums[t].write(work.direct[t] + column);
+    for (; open; open &= open - 1) {
+      const int t = lowest_bit(open);
+      const float* lifted = work.lifted[first + t];
+      const Strip network = head.network.forward<Strip, false>(
+          head.weights, [&](int h) CF_LAMBDA { return feature(h) + Strip::all(lifted[h]); },
+          work.hidden.from(0, column));
+      offer(work, first + t, place, Strip::read(work.direct[t] + column) + network);
+    }
+    return true;
   }
 
   CF_INLINE void offer(const Work& work, int user, int place, const Strip& strip) const {
     Lanes top = strip.at[0];
     CF_UNROLL
     for (int i = 1; i < kPack; ++i) top = larger(top, strip.at[i]);
-    if (lanes_above(top, splat(work.threshold[user]))) {
-      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + user,
+    if (lanes_above(top, splat(work.threshold[seat(user)]))) {
+      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + seat(user),
             work.best[user] + kLanes, work.places[user] + kLanes);
     }
   }

@@ -36,7 +36,7 @@ def random_claims(kind, count):
     return claims, retrained
 
 
-@pytest.mark.parametrize(("kind", "count"), [("MF", 12), ("NCF", 3)])
+@pytest.mark.parametrize(("kind", "count"), [("MF", 12), ("NCF", 8)])
 @pytest.mark.parametrize("rank", [0, 3])
 def test_verdicts_and_figures_are_those_of_plain_retraining(kind, count, rank, device):
     """Each claim names as replacement the item at `rank` after retraining, not counting the old item."""
