@@ -1,9 +1,13 @@
 """Counterfactual explanations for recommenders."""
 
 from importlib import import_module
+from pkgutil import extend_path
 from typing import Any
 
 __version__ = "0.1.0"
+
+# Python started in a clone imports this folder, and the compiled modules lie in the installed copy.
+__path__ = extend_path(__path__, __name__)
 
 # Names load on first use, so that `cfrec --help` does not import torch.
 _HOMES = {
