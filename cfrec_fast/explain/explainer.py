@@ -82,6 +82,8 @@ class Explainer:
         )
         self.method = _one_of("method", method, METHODS)
         usual_influence, usual_search = METHODS[method]
+        if usual_influence == "pair" and not model.states_items:
+            usual_influence = "user"
         self.scope = influence or usual_influence
         if not callable(self.scope):
             _one_of("influence", self.scope, [*ESTIMATORS, *DATA_INFLUENCES])
@@ -234,10 +236,11 @@ class Explainer:
         compliance = (
             None if items is None or rows.by_item.source is None else items.compliance(rows.by_item.source)
         )
-        return Refit(
+        return self._scorer.refit(
             self._scorer.unit,
             compliance,
             anchored=self._scorer.users.is_quadratic or not self.model.converged,
+            margins=self.model.margins,
         )
 
     def _answer(self, question: Question, caution: float = 1.0) -> Outcome:
@@ -245,7 +248,7 @@ class Explainer:
             return custom_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
         if self.search:
             return greedy_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
-        refit = Refit(self._scorer.unit) if question.folded_in else self._refit
+        refit = self._scorer.refit(self._scorer.unit) if question.folded_in else self._refit
         margin = self.margin if caution == 1.0 else caution * max(self.margin, 1.0)
         return refit_search(question, refit, k=self.k, max_size=self.max_size, caution=margin)
 

@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from cfrec_fast.adapters.linearised import ModuleProblems
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.full_influence import FullInfluence
 from cfrec_fast.explain.question import Question
@@ -35,6 +36,12 @@ def _solve(
     offset: Tensor | None = None,
     decay: float = 0.0,
 ) -> Tensor:
+    if isinstance(problems, ModuleProblems):
+        parts = []
+        for which in problems.pieces(items.shape[1]):
+            own_shift, own_offset = (None if given is None else given[which] for given in (shift, offset))
+            parts.append(_solve(*problems[which].linearised(items[which]), own_shift, own_offset, decay))
+        return torch.cat(parts)
     influence = problems.vectors.new_empty(problems.spans.total * items.shape[1])
     start = Spans.packed(problems.spans.length).begin
     torch.ops.cfrec.influence(
@@ -56,7 +63,7 @@ class UserInfluence:
         pass
 
     def __call__(self, question: Question, items: Tensor) -> Tensor:
-        return _solve(question.problems, items)
+        return _solve(question.problems, items, decay=question.problems.loss.penalty_share)
 
 
 class PairInfluence:
@@ -69,7 +76,7 @@ class PairInfluence:
                 f"Influence 'pair' needs the items' side of the model, which {type(model).__name__} does not state. Use influence='user'."
             )
         self.items = items
-        self.half_decay = items.loss.penalty / len(model.data)
+        self.half_decay = items.loss.penalty / len(model.data) + items.loss.penalty_share
         self.lock = Lock()
         self.slot_of_item = torch.full((len(items),), -1, dtype=torch.int32, device=device)
         self.slots_used = 0
@@ -103,12 +110,16 @@ class PairInfluence:
             if len(piece):
                 pairs = ((items >= piece[0]) & (items <= piece[-1])).nonzero()[:, 0]
                 owner, own = self.slot_of_item[items[pairs]], shift.new_empty(len(pairs))
+                head, partner = self.items.head, partners[pairs]
+                if isinstance(self.items, ModuleProblems):
+                    head = self.items.tangents(items[pairs], partner)
+                    partner = torch.arange(len(pairs), dtype=torch.int32, device=items.device)
                 torch.ops.cfrec.item_term(
-                    **self.items.head.arguments,
+                    **head.arguments,
                     vectors=vectors,
                     grams=grams,
                     owner=owner,
-                    partner=partners[pairs],
+                    partner=partner,
                     shift=shift[pairs],
                     terms=own,
                 )

@@ -38,6 +38,10 @@ class Model(ABC):
     """The protocol that trains on from where training stopped."""
     replayable: bool = False
     """Whether `fit` gave the weights, so that the settings can give them again."""
+    margins: tuple[float, float] | None = None
+    """Refit's margins, for a model whose retraining is less predictable than usual. See `Refit.margins`."""
+    states_items: bool = True
+    """Whether `item_problems` gives any. If not, the paper's methods take the user's block alone."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
@@ -190,7 +194,8 @@ def trained(model: Any) -> Model:
     """`model`, if it is one of this package's and has been trained."""
     if not isinstance(model, Model):
         raise InputError(
-            f"Expected a cfrec_fast model, not {type(model).__name__}. Use cf.load for a model file."
+            f"Expected a cfrec_fast model, not {type(model).__name__}. "
+            "Use cf.load for a model file, and cf.wrap for a model trained elsewhere."
         )
     model.data  # noqa: B018 - raises for an untrained model
     return model

@@ -36,6 +36,8 @@ class Recommendations(NamedTuple):
 
 
 class Scorer:
+    refit: type[Refit] = Refit
+
     def __init__(self, users: Problems) -> None:
         self.users = users
 
@@ -72,4 +74,4 @@ class Scorer:
         """Give these problems the vectors that fit their histories while the items stay as they are."""
         start = replace(histories, vectors=self._typical_vector.repeat(len(histories.spans), 1))
         rounds = 2 if start.is_quadratic else _FOLD_IN_ROUNDS
-        return replace(start, vectors=Refit(self.unit).vectors(start, absent, rounds))
+        return replace(start, vectors=self.refit(self.unit).vectors(start, absent, rounds))

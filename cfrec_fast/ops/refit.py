@@ -43,6 +43,8 @@ class Refit:
     """By row: how far its item gives way. None holds the items fixed."""
     anchored: bool = False
     """For models that have not converged: treat the trained vectors as stationary all the same."""
+    margins: tuple[float, float] | None = None
+    """In place of the usual ones: the least lead, in units, and the share of the gap's change on top."""
 
     def search(
         self,
@@ -58,7 +60,8 @@ class Refit:
         """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
         answers = Answers.empty(problems.spans, max_size)
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
-        base, share, share_of_one = MLP_MARGIN if problems.head.widths else DOT_MARGIN
+        usual = MLP_MARGIN if problems.head.widths else DOT_MARGIN
+        base, share, share_of_one = Margin(*self.margins or usual)
         torch.ops.cfrec.refit_search(
             **self._arguments(problems),
             **answers.arguments,
