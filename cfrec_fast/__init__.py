@@ -25,7 +25,7 @@ _HOMES = {
     "accuracy": "evaluate.accuracy",
     "compare": "evaluate.comparison",
     "generate": "data.generator",
-    "load": "models.file",
+    "load": "adapters.file",
     "random_sets": "evaluate.comparison",
     "random_split": "data.splits",
     "read_explanations": "explain.files",
@@ -34,6 +34,7 @@ _HOMES = {
     "read_user_features": "data.features",
     "temporal_split": "data.splits",
     "verify": "evaluate.verify",
+    "wrap": "adapters.wrap",
     "write_report": "report.page",
 }
 __all__ = sorted([*_HOMES, "datasets"])

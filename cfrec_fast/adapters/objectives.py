@@ -13,6 +13,8 @@ from cfrec_fast.ops.spans import Spans
 AnyProblems = TypeVar("AnyProblems", bound=Problems)
 
 NEGATIVES = 8
+NETWORK_NEGATIVES = 2
+"""For each interaction. A network's rows cost far more than those of a dot product."""
 _MOST_ROWS = 50_000_000
 _REDRAWS = 16
 _GOLDEN = (5**0.5 - 1) / 2
@@ -20,8 +22,8 @@ _SAMPLED_ROWS = 100_000
 _LEAST_PENALTY = 0.01
 
 
-def negatives_each(interactions: int) -> int:
-    return max(1, min(NEGATIVES, _MOST_ROWS // interactions))
+def negatives_each(interactions: int, most: int = NEGATIVES) -> int:
+    return max(1, min(most, _MOST_ROWS // interactions))
 
 
 def sample_negatives(rows: Rows, count: int, chances: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,19 +88,33 @@ def derivatives(loss: Loss, scores: Tensor) -> tuple[Tensor, Tensor]:
     return curvature * linked - loss.target, curvature * linked * (1 - linked) if loss.logistic else curvature
 
 
+def _sample(problems: Problems) -> tuple[Problems, Tensor, Tensor, Tensor]:
+    """Some of the problems, and the Jacobian, slope and bend of each of their rows."""
+    stride = -(-len(problems.loss.rows) // _SAMPLED_ROWS)
+    sample = packed(problems[problems.spans.length.nonzero()[::stride, 0]])
+    return sample, sample.jacobians().double(), *derivatives(sample.loss, sample.scores())
+
+
 def implied_penalty(problems: Problems) -> float:
     """The penalty under which the trained vectors come closest to standing still.
 
     Stopping early restrains a model as a penalty does, and this finds how much without knowing the trainer.
     """
-    stride = -(-len(problems.loss.rows) // _SAMPLED_ROWS)
-    active = problems.spans.length.nonzero()[::stride, 0]
-    sample = packed(problems[active])
-    jacobians, (slope, bend) = sample.jacobians().double(), derivatives(sample.loss, sample.scores())
+    sample, jacobians, slope, bend = _sample(problems)
     vectors = sample.vectors.double()
     pull = -(slope * (jacobians * vectors[row_spans(sample).owners()]).sum(1)).sum()
-    typical_curvature = (bend * jacobians.square().mean(1)).sum() / len(sample)
-    penalty = max(
-        float(pull / vectors.square().sum().clamp(min=1e-30)), _LEAST_PENALTY * float(typical_curvature)
-    )
-    return float(f"{penalty:.3g}")
+    typical_curvature = float((bend * jacobians.square().mean(1)).sum()) / len(sample)
+    penalty = float(pull / vectors.square().sum().clamp(min=1e-30))
+    return float(f"{max(penalty, _LEAST_PENALTY * typical_curvature):.3g}")
+
+
+def adam_restraint(problems: Problems, rate: float, epochs: int, batches: int) -> float:
+    """The penalty that holds a typical vector back as much as this little training with Adam does.
+
+    Gradient steps that add up to the length T act as the penalty 1/T, and Adam divides each step by the root
+    mean square of the gradient.
+    """
+    sample, jacobians, slope, _ = _sample(problems)
+    weight = 1 if sample.loss.curvature is None else sample.loss.curvature.clamp(min=1e-9)
+    mean_square = float((slope.square() / weight * jacobians.square().mean(1)).sum()) / len(sample) / batches
+    return float(f"{mean_square**0.5 / (rate * epochs):.3g}")

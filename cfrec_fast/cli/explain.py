@@ -144,7 +144,7 @@ def _is_model(path: Path) -> bool:
 
 def _load(path: Path, titles: Path | None) -> Model:
     from cfrec_fast.data.reader import read_interactions
-    from cfrec_fast.models.file import load
+    from cfrec_fast.adapters.file import load
 
     model = load(path)
     if titles is None:

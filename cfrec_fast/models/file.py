@@ -14,8 +14,8 @@ from cfrec_fast.models.ncf import NCF
 MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF, FM)}
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file that `model.save` wrote."""
+def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:
+    """`cf.load` adds the kinds of wrapped models to the package's own."""
     tensors, description = storage.read(path)
     arrays = {
         name.removeprefix("data."): tensors.pop(name).numpy()
@@ -23,11 +23,11 @@ def load(path: str | os.PathLike[str]) -> Model:
         if name.startswith("data.")
     }
     try:
-        if description["model"] not in MODELS:
+        if description["model"] not in kinds:
             raise ModelFileError(
                 f"{path} holds a {description['model']!r} model, which this version lacks. Upgrade cfrec_fast."
             )
-        model = MODELS[description["model"]](**description["settings"])
+        model = kinds[description["model"]](**description["settings"])
         model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
         model.replayable = description.get("replayable", False)
         return model

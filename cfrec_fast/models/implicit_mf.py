@@ -11,11 +11,14 @@ from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, health
-from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.problems import Loss, Problems
+
+Masks = tuple[Tensor | None, Tensor | None]
+"""The interactions that a retraining lacks, by user and by item."""
 
 WARM_SWEEPS = 12
 _MOST_SWEEPS = 300
@@ -85,7 +88,8 @@ class ImplicitMF(Model):
         trained.regularization = self._asked or self._usual_regularization(data, rows)
         weights = trained._train(rows)
         self.regularization = trained.regularization
-        return self.adopt(data, weights)
+        self.adopt(data, weights).replayable = True
+        return self
 
     def _usual_regularization(self, data: Interactions, rows: Rows) -> float:
         """A share of the largest singular value that as many interactions would have if they were noise."""
@@ -93,7 +97,7 @@ class ImplicitMF(Model):
         confidence = float(self._confidences(rows.by_user.values).mean(dtype=torch.float64))
         return float(f"{0.4 * noise * confidence:.3g}")
 
-    def _train(self, rows: Rows) -> Weights:
+    def _train(self, rows: Rows, dropped: Masks = (None, None)) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
         item = 0.1 * torch.randn(rows.shape[1], self.dim, generator=generator, dtype=torch.float32)
         weights: Weights = {"user": item.new_zeros(rows.shape[0], self.dim), "item": item}
@@ -102,7 +106,7 @@ class ImplicitMF(Model):
         scores = _probe(weights)
         for sweep in range(self.sweeps or _MOST_SWEEPS):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
-            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 1 else 1.0)
+            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 1 else 1.0, dropped)
             health.require_finite(weights, "Lower alpha, or raise regularization.")
             weights = _balanced(weights)
             before, scores = scores, _probe(weights)
@@ -112,15 +116,20 @@ class ImplicitMF(Model):
         return weights
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
-        if protocol != "warm":
-            raise unknown_protocol(self, protocol, "warm")
+        if protocol not in ("warm", "scratch"):
+            raise unknown_protocol(self, protocol, "warm", "scratch")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
         losses = self._loss(rows.by_user), self._loss(rows.by_item)
 
+        def by_side(mask: Tensor) -> Masks:
+            return mask.contiguous(), mask[:, rows.by_item.source].contiguous()
+
+        if protocol == "scratch":
+            return replay_each(self, steps, lambda mask: self._train(rows, by_side(mask)))
+
         def run(dropped: Tensor) -> Iterator[Weights]:
             # One after another, because each replica's background depends on its own factors.
-            for mask in dropped.split(1):
-                masks = mask.contiguous(), mask[:, rows.by_item.source].contiguous()
+            for masks in map(by_side, dropped.split(1)):
                 weights: Weights = trained
                 for _ in range(steps or WARM_SWEEPS):
                     weights = _sweep(weights, rows, losses, dropped=masks)
@@ -150,7 +159,7 @@ def _sweep(
     rows: Rows,
     losses: tuple[Loss, Loss],
     relaxation: float = 1.0,
-    dropped: tuple[Tensor | None, Tensor | None] = (None, None),
+    dropped: Masks = (None, None),
 ) -> Weights:
     own, other = weights["user"], weights["item"]
     for side, loss, mask in zip((rows.by_user, rows.by_item), losses, dropped, strict=True):

@@ -35,6 +35,7 @@ def test_explanations_hold_and_speak_of_plays(plays, device):
     checked = cf.verify(model, why, sample=30, device=device)
     assert checked.esp >= 0.9
     assert checked.placebo <= 0.05
+    assert cf.verify(model, why, sample=10, protocol="scratch", device=device).esp >= 0.8
     assert "because you played" in str(next(one for one in why if one.removed))
 
 

@@ -1,0 +1,135 @@
+"""Wrapped models, retrained by their own libraries, and ImplicitMF against implicit."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import cfrec_fast as cf
+from adapters import outside
+from baselines.autograd_loop import accent_by_autograd
+from measure import Row, at_least, share_explained, speedup, timed, timed_at_best_threads
+from oracle_reference import reference_model, shared
+from workloads import dataset, some_users
+
+
+@cache
+def clicks(name):
+    """The matrix of confidences: 1 for each rating, or the logarithm of the plays."""
+    if name != "lastfm-2k":
+        return outside.matrix_of(dataset(name))
+    plays = cf.read_interactions(shared("data", name, "user_artists.dat"))
+    return outside.matrix_of(plays, 1 + np.log1p(plays.values))
+
+
+def wrap_implicit(kind, name, **settings):
+    return cf.wrap(outside.implicit_model(kind, clicks(name), **settings), clicks(name))
+
+
+def wrap_plain_ncf():
+    native = reference_model("ncf-converged")
+    options = {"weight_decay": native.weight_decay, "retrain": outside.retrain_as_ncf(native)}
+    return cf.wrap(outside.PlainNCF(native.weights), native.data, **options)
+
+
+def verified(model, method, users, **options):
+    why = cf.Explainer(model, method, device="cpu").explain(some_users(model.data, users))
+    return cf.verify(model, why, device="cpu", **options)
+
+
+@pytest.mark.parametrize("name", ["ml-100k", "lastfm-2k"])
+def test_converged_als(name, report):
+    model = wrap_implicit("als", name, factors=32, regularization=10.0, alpha=2.0, iterations=150)
+    checked = verified(model, "refit", 200, group=10, steps=15)
+    check = f"implicit ALS, converged, {name}: ESP (AES {checked.aes:.1f}, placebo {checked.placebo:.1%})"
+    report(at_least(check, checked.esp, 0.97, checked.explained))
+
+
+CASES = {  # how to get it, the protocol, the users, and how many share a retraining
+    "implicit ALS": (lambda: wrap_implicit("als", "ml-100k"), "warm", 200, 20),
+    "implicit BPR": (lambda: wrap_implicit("bpr", "ml-100k"), "warm", 200, 40),
+    "Surprise SVD": (lambda: cf.wrap(outside.surprise_model(dataset("ml-100k"))), "warm", 200, 20),
+    "Surprise SVD from scratch": (
+        lambda: cf.wrap(outside.surprise_model(dataset("ml-100k"))),
+        "scratch",
+        200,
+        20,
+    ),
+    "RecBole BPR": (
+        lambda: cf.wrap(*outside.recbole_model("BPR", dataset("ml-100k"), epochs=30)[:2]),
+        "warm",
+        200,
+        50,
+    ),
+    "RecBole NeuMF": (
+        lambda: cf.wrap(*outside.recbole_model("NeuMF", dataset("ml-100k"), epochs=10)[:2]),
+        "warm",
+        100,
+        50,
+    ),
+    "torch module": (wrap_plain_ncf, "warm", 200, 10),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_success(case, report):
+    wrapped, protocol, users, group = CASES[case]
+    model = wrapped()
+    refit, accent = (verified(model, m, users, protocol=protocol, group=group) for m in ("refit", "accent"))
+    least = 0.9 * (1 - refit.placebo)
+    ours, peer = (f"{checked.esp:.1%} (AES {checked.aes:.1f})" for checked in (refit, accent))
+    check = f"{case}: ESP of refit against accent (placebo {refit.placebo:.1%})"
+    report(Row(check, ours, f"≥ {least:.1%}", refit.esp >= least, peer, explained=refit.explained))
+
+
+def test_speed_against_implicits_explain(ours, report):
+    from threadpoolctl import threadpool_limits
+
+    matrix = clicks("ml-1m")
+    model = outside.implicit_model("als", matrix, factors=64)
+    wrapped = cf.wrap(model, matrix)
+    seconds, why = ours(lambda: cf.Explainer(wrapped, device="cpu").explain())
+    asked = [(user, why[user].item) for user in some_users(wrapped.data, 300).tolist()]
+    with threadpool_limits(1, "blas"):
+        peer = timed(lambda: [model.explain(user, matrix, item) for user, item in asked], 2)
+    check = "refit, implicit ALS, ML-1M, 64 factors: per user, against implicit's explain"
+    report(speedup(check, seconds / len(why), peer.seconds / len(asked), 10, share_explained(why)))
+
+
+@pytest.mark.parametrize(("confidence", "regularization"), [(1.0, 0.01), (3.0, 20.0)])
+def test_training_against_implicit(confidence, regularization, ours, report):
+    library = pytest.importorskip("implicit.cpu._als")
+    matrix = confidence * clicks("ml-1m")
+    data = cf.read_interactions(clicks("ml-1m"), kind="counts")
+    peer = timed(lambda: outside.implicit_model("als", matrix, factors=64, regularization=regularization), 2)
+    goal = library.calculate_loss(matrix, peer.result.user_factors, peer.result.item_factors, regularization)
+
+    def fit(sweeps):
+        settings = {"alpha": confidence - 1, "confidence": "linear", "sweeps": sweeps}
+        factors = cf.ImplicitMF(64, regularization, **settings).fit(data, device="cpu").weights
+        return factors["user"].numpy(), factors["item"].numpy()
+
+    sweeps = next(n for n in range(3, 50) if library.calculate_loss(matrix, *fit(n), regularization) <= goal)
+    check = (
+        f"ImplicitMF.fit, ML-1M, c={confidence:g}, λ={regularization:g}: {sweeps} sweeps, to implicit's loss"
+    )
+    report(speedup(check, ours(lambda: fit(sweeps), 2).seconds, peer.seconds, 2))
+
+
+def test_plain_module(ours, report):
+    wrapped, native = wrap_plain_ncf(), reference_model("ncf-converged")
+    seconds, why = ours(lambda: cf.Explainer(wrapped, "accent", device="cpu").explain())
+    sets = [(sorted(one.removed), one.replacement) for one in why]
+    expected = [(sorted(one.removed), one.replacement) for one in cf.Explainer(native, "accent").explain()]
+    same = np.mean([own == other for own, other in zip(sets, expected, strict=True)])
+    report(at_least("NCF as a plain module: the native path's accent sets", same, 1.0))
+
+    rows = native.data.user_rows(some_users(native.data, 60)).tolist()
+    module = outside.PlainNCF(native.weights).requires_grad_(False)
+    peer = timed_at_best_threads(
+        lambda: accent_by_autograd(module, native.data, native.weight_decay, rows), 2
+    )
+    # Autograd's slope on ReLU's kinks is not ours, so a few sets differ.
+    assert np.mean([sets[row] == own for row, own in zip(rows, peer.result, strict=True)]) > 0.6
+    check = "accent, NCF as a plain module: per user, against an autograd loop"
+    report(speedup(check, seconds / len(why), peer.seconds / len(rows), 10, share_explained(why)))

@@ -1,0 +1,200 @@
+"""Refit on a torch module: the native search proposes sets on its tangents, and the module confirms them."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.adapters.linearised import ModuleCatalogue, ModuleProblems
+from cfrec_fast.adapters.objectives import derivatives, packed, row_spans
+from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.problems import Loss
+from cfrec_fast.ops.refit import Opinion, Refit
+from cfrec_fast.ops.spans import Spans
+from cfrec_fast.ops.status import Status
+
+_OPINIONS = (Opinion(0.7, 0.002, 0.7, 24), Opinion(0.3, 0.0, 0.3, 24))
+_ROUNDS = 12
+
+
+class ModuleRefit(Refit):
+    def search(  # type: ignore[override]
+        self,
+        problems: ModuleProblems,
+        pool: Tensor,
+        *,
+        max_size: int,
+        removable: Tensor | None,
+        subject: Tensor | None = None,
+        **goal: Any,
+    ) -> tuple[Answers, Tensor, Tensor]:
+        answers = Answers.empty(problems.spans, max_size)
+        moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
+        for piece in problems.pieces(pool.shape[1]) if len(problems) else ():
+            part = problems[piece]
+            own = replace(self, compliance=_at(self.compliance, row_spans(part).indices()))
+            allowed = _at(removable, part.spans.indices())
+            found, moved[piece], surplus[piece] = own._grow(
+                packed(part), pool[piece], max_size, allowed, _at(subject, piece), goal
+            )
+            answers.replace(piece, found)
+        return answers, moved, surplus
+
+    def _grow(
+        self,
+        problems: ModuleProblems,
+        pool: Tensor,
+        max_size: int,
+        removable: Tensor | None,
+        subject: Tensor | None,
+        goal: dict[str, Any],
+    ) -> tuple[Answers, Tensor, Tensor]:
+        """Each round extends the sets that fell short, on the tangents at the place where they led."""
+        best, grown = (Answers.empty(problems.spans, max_size) for _ in range(2))
+        moved, surplus = problems.vectors.clone(), torch.zeros_like(best.lead)
+        absent = torch.zeros(problems.spans.total, dtype=torch.bool, device=problems.device)
+        limit = (problems.spans.length - 1).clamp(max=max_size)
+        users, vectors = torch.arange(len(problems), device=problems.device), problems.vectors
+        scores = _pool_scores(problems, vectors, pool)
+        rank = None if subject is None else goal["k"]
+        for turn in range(_ROUNDS):
+            here = replace(problems[users], vectors=vectors)
+            more, margin = self._propose(
+                here,
+                pool[users],
+                scores,
+                absent,
+                removable,
+                subject=_at(subject, users),
+                max_size=max_size,
+                **goal,
+            )
+            if turn == 0:
+                best.status.copy_(more.status.where(more.size == 0, Status.none))
+            more.size.clamp_(max=(limit - grown.size)[users].clamp(min=0).int())
+            absent[more.interactions(here.spans)] = True
+            places = Spans(grown.room[users] + grown.size[users], more.size.long())
+            grown.removed[places.indices()] = more.removed[more.sets.indices()]
+            grown.size[users] += more.size
+            grown.slot[users] = more.slot
+            users, margin = users[more.size > 0], margin[more.size > 0]
+            if len(users) == 0:
+                break
+            vectors, scores, lead = self._judge(problems[users], pool[users], absent, grown.slot[users], rank)
+            confirmed = lead > margin
+            kept = confirmed | (lead > best.lead[users].nan_to_num(0.0))
+            status = torch.where(confirmed, Status.found, Status.weak).to(torch.int8)
+            best.replace(users[kept], replace(grown[users], lead=lead, status=status)[kept])
+            moved[users[kept]], surplus[users[kept]] = vectors[kept], (lead - margin)[kept]
+            users, vectors, scores = users[~confirmed], vectors[~confirmed], scores[~confirmed]
+        return best, moved, surplus
+
+    def _propose(
+        self,
+        problems: ModuleProblems,
+        pool: Tensor,
+        scores: Tensor,
+        absent: Tensor,
+        removable: Tensor | None,
+        **goal: Any,
+    ) -> tuple[Answers, Tensor]:
+        """What else the native search would remove if the pool had these `scores`, and the margins."""
+        linear, slots = problems.linearised(pool, self._softness(_OPINIONS[0]))
+        linear.head.bias[slots[pool >= 0]] += (scores - _pool_scores(problems, problems.vectors, pool))[
+            pool >= 0
+        ]
+        own = problems.spans.indices()
+        linear = replace(linear, loss=_weighted(linear.loss, ~absent[own].repeat_interleave(linear.loss.per)))
+        guide = Refit(self.unit, self._yielding(problems, _OPINIONS[0]), anchored=True, margins=self.margins)
+        allowed = ~absent[own] if removable is None else removable[own] & ~absent[own]
+        answers, _, surplus = guide.search(linear, slots, removable=allowed, **goal)
+        return answers, answers.lead - surplus
+
+    def vectors(self, problems: ModuleProblems, absent: Tensor | None, rounds: int = 1) -> Tensor:  # type: ignore[override]
+        moved = problems.vectors.clone()
+        opinion = _OPINIONS[0]._replace(steps=rounds * _OPINIONS[0].steps)
+        for piece in problems.pieces() if len(problems) else ():
+            part = problems[piece]
+            moved[piece] = self._descend(
+                part, None if absent is None else absent[part.spans.indices()], opinion
+            )
+        return moved
+
+    def _softness(self, opinion: Opinion) -> float:
+        return opinion.softness * self.unit**0.5
+
+    def _yielding(self, problems: ModuleProblems, opinion: Opinion) -> Tensor | None:
+        if self.compliance is None:
+            return None
+        return opinion.yielding * self.compliance[row_spans(problems).indices()]
+
+    def _judge(
+        self, problems: ModuleProblems, pool: Tensor, absent: Tensor, slot: Tensor, rank: int | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The vectors without the `absent`, and the pool's scores and the lead by the less kind opinion.
+
+        The slot has to pass all others or, with a `rank`, to fall behind that many.
+        """
+        absent, slot = absent[problems.spans.indices()], slot.long()[:, None]
+        moved = [self._descend(problems, absent, opinion) for opinion in _OPINIONS]
+        scores = torch.stack([_pool_scores(problems, vectors, pool) for vectors in moved])
+        slots = slot.expand(len(moved), -1, -1)
+        bars = scores.scatter(2, slots, -torch.inf).topk(rank or 1).values[..., -1]
+        lead, worse = ((scores.gather(2, slots)[..., 0] - bars) * (-1 if rank else 1)).min(0)
+        return moved[0], scores[worse, torch.arange(len(pool), device=pool.device)], lead
+
+    def _descend(self, problems: ModuleProblems, absent: Tensor | None, opinion: Opinion) -> Tensor:
+        """Gauss-Newton steps on fresh tangents, shortened on a cosine so that they settle on ReLU's kinks."""
+        softness, start = self._softness(opinion), problems.vectors
+        linear, _ = problems.linearised(softness=softness)
+        loss, penalty = linear.loss, linear.loss.penalty + linear.loss.damping
+        slope, bend = derivatives(loss, linear.scores())
+        # The linear terms, of the damping and of the anchor, only move the centre of the penalty.
+        centre = start * (loss.damping / penalty)
+        if self.anchored:
+            centre = start.index_add(
+                0, row_spans(linear).owners(), slope[:, None] * linear.jacobians() / penalty
+            )
+        yielding = self._yielding(problems, opinion)
+        give = torch.ones_like(slope) if yielding is None else 1 / (1 + yielding * bend)
+        loss = _weighted(loss, give)
+        loss = replace(loss, target=loss.target - (1 - give) * slope, penalty=penalty, damping=0.0)
+        loss = loss if absent is None else _weighted(loss, ~absent.repeat_interleave(loss.per))
+        owners, vectors = row_spans(linear).owners().repeat(1 if loss.against is None else 2), start
+        for step in torch.arange(opinion.steps) * torch.pi / opinion.steps:
+            head = (
+                replace(problems, vectors=vectors).linearised(softness=softness)[0].head
+                if step
+                else linear.head
+            )
+            head.bias[: len(owners)] += (head.features[: len(owners)] * centre[owners]).sum(1)
+            centred = replace(linear, vectors=vectors - centre, head=head, loss=loss)
+            vectors = centre + centred.newton_step(relaxation=opinion.rate * float(1 + step.cos()) / 2)
+        return vectors
+
+
+def _at(values: Tensor | None, places: Tensor) -> Tensor | None:
+    return None if values is None else values[places]
+
+
+def _weighted(loss: Loss, weights: Tensor) -> Loss:
+    curvature = weights.float() if loss.curvature is None else weights * loss.curvature
+    return replace(loss, curvature=curvature, target=weights * loss.target)
+
+
+def _pool_scores(problems: ModuleProblems, vectors: Tensor, pool: Tensor) -> Tensor:
+    owners = torch.arange(len(pool), device=pool.device).repeat_interleave(pool.shape[1])
+    scores = replace(problems, vectors=vectors).pair_scores(owners, pool.flatten().clamp(min=0))
+    return scores.view_as(pool).where(pool >= 0, -torch.inf)
+
+
+class ModuleScorer(Scorer):
+    users: ModuleProblems
+    refit = ModuleRefit
+
+    def catalogue(self, candidates: Tensor | None = None) -> Any:
+        count, device = self.users.head.others, self.users.device
+        items = torch.arange(count, device=device) if candidates is None else candidates.to(device).unique()
+        return ModuleCatalogue(items, count)

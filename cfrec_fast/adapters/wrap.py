@@ -1,0 +1,62 @@
+"""Recognises a model by the names of its classes, so that no library has to be imported for it."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from cfrec_fast.adapters import implicit, recbole, surprise
+from cfrec_fast.adapters.inspection import NO_USER_VECTOR
+from cfrec_fast.adapters.module import wrap_module
+from cfrec_fast.errors import InputError
+from cfrec_fast.models.base import Model
+
+_ADAPTERS: dict[str, Callable[..., Model]] = {
+    "implicit.AlternatingLeastSquares": implicit.wrap_als,
+    "implicit.BayesianPersonalizedRanking": implicit.wrap_bpr,
+    "surprise.SVD": surprise.wrap_svd,
+    "recbole.NeuMF": partial(recbole.wrap_model, recbole.RecBoleNeuMF),
+    "recbole.BPR": partial(recbole.wrap_model, recbole.RecBoleBPR),
+}
+_GRAPH_MODELS = ("LightGCN", "NGCF", "GCMC", "DGCF", "SGL", "NCL", "SpectralCF", "KGAT", "KGCN", "KGIN")
+
+
+def wrap(model: Any, data: Any = None, **options: Any) -> Model:
+    """A copy of a model that was trained elsewhere, for `Explainer` and `verify`. See docs/own-model.md.
+
+    `data` is what it was trained on: the matrix for implicit, nothing for Surprise, `train_data` for RecBole,
+    and anything that `read_interactions` takes for a torch module.
+
+    A torch module takes the options `loss` ("mse", "bce" or "bpr"), `weight_decay`, `negatives`,
+    `user_tables`, `score` and `retrain`. `check_data=False` skips the test that the model knows the data.
+    """
+    adapter = _adapter_for(model)
+    known = [p.name for p in inspect.signature(adapter).parameters.values() if p.kind == p.KEYWORD_ONLY]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(
+            f"Wrapping a {type(model).__name__} has no option {unknown[0]!r}. "
+            f"It has: {', '.join(known) or 'none'}."
+        )
+    return adapter(model, data, **options)
+
+
+def _adapter_for(model: Any) -> Callable[..., Model]:
+    name = type(model).__name__
+    if isinstance(model, Model):
+        raise InputError(f"This {name} needs no wrapping. Give it to Explainer as it is.")
+    classes = [f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(model).__mro__]
+    for ancestor in classes:
+        if ancestor in _ADAPTERS:
+            return _ADAPTERS[ancestor]
+    if "recbole.SequentialRecommender" in classes:
+        raise InputError(f"{name} is a sequential model. {NO_USER_VECTOR}")
+    if "recbole.AbstractRecommender" not in classes and isinstance(model, nn.Module):
+        return wrap_module
+    if any(ancestor.removeprefix("recbole.") in _GRAPH_MODELS for ancestor in classes):
+        raise InputError(f"{name} is a graph model. {NO_USER_VECTOR}")
+    raise InputError(
+        f"There is no adapter for {name}. There are adapters for {', '.join(_ADAPTERS)} and any "
+        "torch.nn.Module that scores (users, items) from a table of user vectors."
+    )

@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cfrec_fast as cf
+from adapters.outside import PlainNCF, retrain_as_ncf
+from adapters.wrapped_checks import answers, answers_every_question, explains_like_its_library
+from cfrec_fast.errors import InputError
+from cfrec_fast.ops import native as kernels
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    return cf.generate(60, 80, 1_500)
+
+
+@pytest.fixture(scope="module")
+def native(ratings):
+    settings = {"weight_decay": 3e-3, "embedding_decay": 3e-3, "steps": 1_500, "learning_rate": 3e-3}
+    return cf.NCF(5, (8, 4), **settings).fit(ratings, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def wrapped(native):
+    return cf.wrap(PlainNCF(native.weights), native.data, weight_decay=3e-3, retrain=retrain_as_ncf(native))
+
+
+class Factors(nn.Module):
+    """Indexed by the IDs themselves, with a padding row, a bare parameter, a sparse table and dropout."""
+
+    def __init__(self, finish=None):
+        super().__init__()
+        generator = torch.Generator().manual_seed(0)
+        self.user = nn.Parameter(0.1 * torch.randn(100, 5, generator=generator))
+        self.user_bias = nn.Embedding.from_pretrained(torch.zeros(100, 1), freeze=False, padding_idx=0)
+        self.item = nn.Embedding.from_pretrained(0.1 * torch.randn(100, 5, generator=generator), freeze=False)
+        self.dropout, self.finish = nn.Dropout(1e-9), finish or nn.Identity()
+
+    def forward(self, users, items):
+        products = self.dropout(self.user[users, :] * self.item(items.long()))
+        return self.finish(products.sum(1, keepdim=True) + self.user_bias(users))
+
+
+def train(module, data, loss="mse"):
+    users, items = torch.tensor(data.user_ids[data.users]), torch.tensor(data.item_ids[data.items])
+    optimizer = torch.optim.Adam(module.parameters(), lr=0.05, weight_decay=2e-3 if loss == "mse" else 3e-4)
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(150):
+        scores = module(users, items)[:, 0]
+        negatives = module(users, torch.randint(1, 81, items.shape, generator=generator))[:, 0]
+        optimizer.zero_grad()
+        if loss == "mse":
+            (scores - torch.tensor(data.values)).square().mean().backward()
+        elif loss == "bpr":
+            nn.functional.softplus(negatives - scores).mean().backward()
+        else:
+            (-(scores.log() + (1 - negatives).log()).mean() / 2).backward()
+        optimizer.step()
+    return module
+
+
+def all_scores(module, users, items):
+    with torch.no_grad():
+        return module(*torch.cartesian_prod(torch.tensor(users), torch.tensor(items)).T).view(len(users), -1)
+
+
+def test_explains_the_modules_recommendation(wrapped, native, device):
+    scores = all_scores(PlainNCF(native.weights), np.arange(60), np.arange(native.data.n_items))
+    explains_like_its_library(wrapped, scores.numpy(), device)
+    answers_every_question(wrapped, device)
+
+
+@pytest.mark.parametrize("scope", ["pair", "user"])
+def test_same_sets_as_the_native_path(wrapped, native, scope, device, monkeypatch):
+    monkeypatch.setattr(kernels, "working_memory", lambda _: 200_000)  # so that the work comes in pieces
+    ours, theirs = (cf.Explainer(one, "accent", influence=scope, device=device) for one in (wrapped, native))
+    assert answers(ours.explain()) == answers(theirs.explain())
+    np.testing.assert_allclose(ours.influence(3, [1, 2]), theirs.influence(3, [1, 2]), atol=2e-4)
+
+
+def test_refit_holds(wrapped):
+    why = cf.Explainer(wrapped).explain(wrapped.data.user_ids[:12])
+    assert cf.verify(wrapped, why).esp >= 0.6
+
+
+@pytest.mark.parametrize(
+    ("loss", "finish"), [("mse", None), ("bpr", None), ("bpr", nn.ELU()), ("bce", nn.Sigmoid())]
+)
+def test_losses(ratings, loss, finish):
+    module = train(Factors(finish), ratings, loss)
+    before = [tensor.clone() for tensor in module.parameters()]
+    wrapped = cf.wrap(module, ratings, loss=loss, retrain=lambda copy, data: train(copy, data, loss))
+    why = cf.Explainer(wrapped, max_size=10).explain(ratings.user_ids[:16])
+    checked = cf.verify(wrapped, why, group=8)
+    assert checked.displaced.mean() > max(0.5, checked.placebo)
+    assert module.training and all(map(torch.equal, before, module.parameters()))
+    assert all(tensor.requires_grad for tensor in module.parameters())
+    scores = all_scores(module, ratings.user_ids, ratings.item_ids)
+    expected = scores.logit() if loss == "bce" else scores
+    np.testing.assert_allclose(wrapped.predict(1, ratings.item_ids), expected[0], atol=1e-4)
+    if loss == "mse":
+        assert wrapped.penalty == pytest.approx(len(ratings) * 2e-3 / 2, rel=0.1)
+
+
+class Graph(Factors):
+    def forward(self, users, items):
+        return super().forward(users, items)[:, 0] + (self.user.mean(0) * self.item(items)).sum(1)
+
+
+class Propagating(Factors):
+    def forward(self, users, items):
+        return ((self.user + self.item.weight)[users] * self.item(items)).sum(1)
+
+
+class Sequential(Factors):
+    def forward(self, sequences, lengths, items):
+        return self.item(sequences).mean(1) * self.item(items)
+
+
+@pytest.mark.parametrize(
+    ("module", "options", "cause"),
+    [
+        (Graph(), {}, "other users' vectors"),
+        (Propagating(), {}, "graph model"),
+        (Sequential(), {}, "sequential model"),
+        (Factors(), {}, "fits this data no better"),
+        (Factors(lambda scores: scores - scores[:1]), {}, "scores differ"),
+        (Factors(), {"loss": "hinge"}, "Name the loss"),
+        (Factors(), {"user_tables": "item"}, "user_tables must name"),
+        (Factors(), {"weight_decay": -1}, "weight_decay must be"),
+    ],
+)
+def test_refusals(module, options, cause, ratings):
+    with pytest.raises(InputError, match=cause):
+        cf.wrap(module, ratings, **options)
+
+
+def test_what_a_module_cannot_do(native, wrapped, tmp_path):
+    with pytest.raises(InputError, match="user tables have 60 rows, but the data has 70"):
+        cf.wrap(PlainNCF(native.weights), cf.generate(70, 80, 1_500))
+    with pytest.raises(cf.CfrecError, match="holds no code"):
+        wrapped.save(tmp_path / "model")
+    bare = cf.wrap(PlainNCF(native.weights), native.data)
+    with pytest.raises(cf.CfrecError, match="retrain=function"):
+        cf.verify(bare, cf.Explainer(bare, "accent").explain([1]))
