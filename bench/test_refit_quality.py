@@ -42,16 +42,17 @@ def test_default_models(name, kind, least, report):
 
 @pytest.mark.parametrize("name", MOVIELENS)
 def test_mf_from_other_initial_weights(name, report):
+    """Ten users share each training, which can only add to the disturbance."""
     model = trained("MF", name)
-    why = explained(model)
-
-    def holds(one):
-        kept = without(model.data, one.user, one.removed)
-        other = cf.MF(regularization=model.regularization, seed=1).fit(kept, device="cpu")
-        return holds_on(other.weights, model.data, one)
-
-    esp = np.mean([bool(one.removed) and holds(one) for one in why])
-    report(at_least(f"refit, default MF, {name}: ESP from another seed", esp, 0.95, share_explained(why)))
+    why, held = explained(model), 0
+    for first in range(0, len(why), 10):
+        group, kept = [one for one in why[first : first + 10] if one.removed], model.data
+        for one in group:
+            kept = without(kept, one.user, one.removed)
+        other = cf.MF(model.dim, model.regularization, seed=1 + first).fit(kept, device="cpu")
+        held += sum(holds_on(other.weights, model.data, one) for one in group)
+    check = f"refit, default MF, {name}: ESP from other seeds"
+    report(at_least(check, held / len(why), 0.95, share_explained(why)))
 
 
 @pytest.mark.parametrize("kind", ["MF", "NCF"])
