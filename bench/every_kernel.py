@@ -37,6 +37,18 @@ def ask(explainer, data):
     explainer.explain(histories={1_000: {1: 5.0, 2: 1.0, 3: 4.0}})
 
 
+def train(device):
+    data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
+    cf.MF(dim=5, regularization=1.0, sweeps=2).fit(data, device=device)
+    cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
+    clicks = cf.Interactions.from_arrays(data.users, data.items)
+    cf.Explainer(
+        cf.ImplicitMF(dim=5, regularization=1.0, sweeps=2).fit(clicks, device=device), device=device
+    ).explain()
+    features = {"user_features": np.eye(4)[:, :2], "item_features": np.eye(3)[np.arange(60) % 3]}
+    cf.FM(dim=3, sweeps=2, burn_in=1, samples=2).fit(data, device=device, **features)
+
+
 def main(device):
     for shape in SHAPES:
         model = random_model(shape)
@@ -44,13 +56,11 @@ def main(device):
         if shape.lengths[0] == 0:
             ask(explainer, model.data)
             cf.verify(model, explainer.explain(), steps=2, device=device)
+            if shape.hidden:  # enough decay for CG to end soon
+                model = cf.NCF.from_weights(model.data, model.weights, weight_decay=2.0)
+            cf.Explainer(model, influence="full", device=device).influence(2, [0, 1])
         print(shape, flush=True)
-    data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
-    cf.MF(dim=5, regularization=1.0).fit(data, device=device)
-    cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
-    for hidden in (None, (9, 4, 3)):
-        model = random_model(Shape(5, hidden, lengths=(0, 9, 20), items=30))
-        cf.Explainer(model, influence="full", k=2, device=device).explain()
+    train(device)
     print("trainers", flush=True)
 
 

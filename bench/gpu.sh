@@ -52,7 +52,7 @@ step build 200 env CFREC_CUDA=ON CUDAARCHS="${CUDAARCHS:-$architecture}" \
 # The checks share the GPU; the benchmarks have it to themselves.
 # shellcheck disable=SC2086
 step tests 120 env OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive \
-  python -m pytest -q -n 6 --tb=short -p no:benchmark ${TEST_ARGS:-tests -k cuda} &
+  python -m pytest -q -n 6 --tb=short --continue-on-collection-errors -p no:benchmark ${TEST_ARGS:-tests -k cuda} &
 # Without PyTorch's caching allocator each tensor is an allocation, so memcheck sees an overrun of one.
 for tool in memcheck racecheck; do
   step $tool 120 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 OMP_NUM_THREADS=2 \

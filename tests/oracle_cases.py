@@ -109,7 +109,9 @@ def influence_error(shape, scope, device):
 @cache
 def fitted(kind):
     """A converged `MF` or `NCF` with marked tastes, on a little generated data whose IDs count from 1."""
-    model = cf.MF(8, regularization=5.0) if kind == "MF" else cf.NCF(8)
+    model = (
+        cf.MF(8, regularization=5.0) if kind == "MF" else cf.NCF(8, weight_decay=5e-3, embedding_decay=2e-3)
+    )
     return model.fit(cf.generate(120, 90, 4_800), device="cpu")
 
 

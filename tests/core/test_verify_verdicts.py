@@ -24,15 +24,14 @@ def changed(why, **columns):
 
 
 @cache
-def random_claims(kind, count):
-    """Claims about random sets, and the scores that plain retraining gives. A row is its ID less one."""
-    model, rng = fitted(kind), np.random.default_rng(0)
-    claims, retrained = [], []
-    for user in range(1, count + 1):
-        removed = rng.choice(model.data.history(user), 12, replace=False).tolist()
-        weights = retrain_warm(model, without(model.data, user, removed))
-        claims.append({"user": user, "item": int(model.recommend(user, 1).items[0]), "removed": removed})
-        retrained.append(Oracle(weights, Ratings.of(model.data), 0.0).catalogue(user - 1))
+def retrained_claims(kind, count):
+    """Claims, every third with a mere single item, and the scores that plain retraining gives."""
+    model, claims, retrained = fitted(kind), [], []
+    for n, one in enumerate(with_sets(model, range(1, 21))[:count]):
+        removed = one.removed if n % 3 else model.data.history(one.user)[:1].tolist()
+        weights = retrain_warm(model, without(model.data, one.user, removed))
+        claims.append({"user": one.user, "item": one.item, "removed": removed})
+        retrained.append(Oracle(weights, Ratings.of(model.data), 0.0).catalogue(one.user - 1))
     return claims, retrained
 
 
@@ -41,7 +40,7 @@ def random_claims(kind, count):
 def test_verdicts_and_figures_are_those_of_plain_retraining(kind, count, rank, device):
     """Each claim names as replacement the item at `rank` after retraining, not counting the old item."""
     claims, holds, passes = [], [], []
-    for claim, scores in zip(*random_claims(kind, count), strict=True):
+    for claim, scores in zip(*retrained_claims(kind, count), strict=True):
         ranking = (scores.argsort(descending=True) + 1).tolist()
         replacement = [item for item in ranking if item != claim["item"]][rank]
         claims.append(claim | {"replacement": replacement})
@@ -52,7 +51,10 @@ def test_verdicts_and_figures_are_those_of_plain_retraining(kind, count, rank, d
     result = cf.verify(fitted(kind), claims, device=device)
     assert result.holds.tolist() == holds
     assert (result.esp, result.esp_pairwise) == pytest.approx((np.mean(holds), np.mean(passes)))
-    assert not any(holds) or result.aes == 12
+    if any(holds):
+        assert result.aes == pytest.approx(
+            np.array([len(claim["removed"]) for claim in claims])[holds].mean()
+        )
 
 
 def test_users_without_a_set_count_as_misses(device):
