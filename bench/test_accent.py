@@ -1,9 +1,9 @@
 """ACCENT on the CPU: against the original implementation, the oracle and batched PyTorch."""
 
 import pytest
-from cfrec_fast.ops import native
 
 import cfrec_fast as cf
+from cfrec_fast.ops import native
 from measure import Row, at_least, share_explained, speedup
 from oracle_cases import SHAPES, answers_of, influence_error
 from oracle_reference import original_answers, reference_model

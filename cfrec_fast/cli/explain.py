@@ -143,8 +143,8 @@ def _is_model(path: Path) -> bool:
 
 
 def _load(path: Path, titles: Path | None) -> Model:
-    from cfrec_fast.data.reader import read_interactions
     from cfrec_fast.adapters.file import load
+    from cfrec_fast.data.reader import read_interactions
 
     model = load(path)
     if titles is None:

@@ -28,7 +28,8 @@ def read_claims(
     items, replacements = (_rows_or_missing(data, table[name]) for name in ("item", "replacement"))
     if (incomplete := (sizes > 0) & ((items < 0) | (replacements < 0))).any():
         raise InputError(
-            f"The explanation of user {table['user'][incomplete.argmax()].as_py()!r} has a set but lacks its item or replacement."
+            f"The explanation of user {table['user'][incomplete.argmax()].as_py()!r} has a set but lacks "
+            "its item or replacement."
         )
     removed = _interactions(data if histories is None else histories, users, sizes, table)
 
@@ -41,15 +42,19 @@ def read_claims(
     candidates = explanations.candidates if candidates is None else candidates
     if candidates is None and "restricted" in table.column_names and pc.any(table["restricted"]).as_py():
         raise InputError(
-            "These explanations were made with candidates=, which their file does not hold. Give the same candidates again."
+            "These explanations were made with candidates=, which their file does not hold. "
+            "Give the same candidates again."
         )
-    columns = [as_tensor(column, device) for column in (users, items, replacements, top_n)]
-    return Claims(
-        *columns,
-        Spans.packed(as_tensor(sizes, device)),
-        as_tensor(removed, device),
-        model.candidate_rows(candidates),
-    ), histories  # type: ignore[call-arg,arg-type]
+    claims = Claims(
+        users=as_tensor(users, device),
+        item=as_tensor(items, device),
+        replacement=as_tensor(replacements, device),
+        top_n=as_tensor(top_n, device),
+        sets=Spans.packed(as_tensor(sizes, device)),
+        removed=as_tensor(removed, device),
+        candidates=model.candidate_rows(candidates),
+    )
+    return claims, histories
 
 
 def _rows_or_missing(data: Interactions, items: pa.ChunkedArray) -> np.ndarray:
@@ -76,7 +81,8 @@ def _interactions(data: Interactions, users: np.ndarray, sizes: np.ndarray, tabl
             data.item_ids[wanted[strange.argmax()]].item(),
         )
         raise InputError(
-            f"The explanation of user {user!r} removes item {item!r}, which is not in their history. Is it for another model?"
+            f"The explanation of user {user!r} removes item {item!r}, which is not in their history. "
+            "Is it for another model?"
         )
     return low
 

@@ -119,7 +119,8 @@ class Verification:
         return (
             f"{self.holds.sum():,} of {counted(len(self.holds), 'explanation')} hold "
             f"(protocol {self.protocol}{shared}): ESP {self.esp:.1%}{size}. "
-            f"With a set: {self.explained:.1%}. Pairwise ESP: {self.esp_pairwise:.1%}. Placebo: {self.placebo:.1%}."
+            f"With a set: {self.explained:.1%}. Pairwise ESP: {self.esp_pairwise:.1%}. Placebo: "
+            f"{self.placebo:.1%}."
         )
 
     __repr__ = __str__

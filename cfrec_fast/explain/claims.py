@@ -1,7 +1,7 @@
 """Putting explanations to the test: take their sets away, retrain, and see what is recommended then."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import torch
@@ -29,7 +29,7 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class Claims:
-    """Without its set, `replacement` is first for the user; or, where `top_n` is not 0, `item` is out of the top N."""
+    """Without its set, `replacement` is first; or, where `top_n` is not 0, `item` is out of the top N."""
 
     users: Tensor
     item: Tensor
@@ -44,9 +44,8 @@ class Claims:
         return len(self.users)
 
     def __getitem__(self, which: Tensor) -> Self:
-        return type(self)(
-            *(getattr(self, field.name)[which] for field in fields(self)[:-2]), self.removed, self.candidates
-        )
+        names = ("users", "item", "replacement", "top_n", "sets")
+        return replace(self, **{name: getattr(self, name)[which] for name in names})
 
     @property
     def interactions(self) -> Tensor:
@@ -73,7 +72,7 @@ class Claims:
 def look_after_retraining(
     model: Model, claims: Claims, groups: Sequence[Tensor | None], protocol: str, steps: int | None
 ) -> list[Seen]:
-    """For each group, what its users get without its sets. None is the placebo: all users, nothing removed."""
+    """For each group, what its users get without its sets. None is the placebo: all users, no removal."""
     members = [claims if group is None else claims[group] for group in groups]
     # A replay of the training with nothing removed would only give the same model again.
     control = _unrelated_interaction(model, claims) if protocol == "scratch" else claims.removed[:0]

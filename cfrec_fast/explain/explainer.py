@@ -148,7 +148,8 @@ class Explainer:
                 raise InputError(f"item=, top_n= and target= need method='refit', not {self.method!r}.")
             if target is not None and (item is not None or top_n is not None):
                 raise InputError(
-                    "target= asks why an item is not first, and item= and top_n= why one is in the list. Ask one at a time."
+                    "target= asks why an item is not first, and item= and top_n= why one is in the list. "
+                    "Ask one at a time."
                 )
         if item is not None and top_n is None:
             top_n = DEFAULT_TOP_N
@@ -183,7 +184,7 @@ class Explainer:
         return Explanations(pa.concat_tables(tables), data=data, settings=self.settings, candidates=allowed)
 
     def influence(self, user: Any, items: Any) -> np.ndarray:
-        """[items, history]: by how much each interaction, in the order of `data.history(user)`, raises each item's score."""
+        """[items, history]: how much each interaction of `data.history(user)` raises each item's score."""
         question, rows = self._question([user]), self._item_rows(items).int()
         if len(rows) == 0:
             return np.empty((0, question.problems.spans.total), np.float32)
@@ -201,7 +202,8 @@ class Explainer:
         own = problems.spans.indices()
         if len(strangers := rows[~torch.isin(rows, problems.loss.items[own])]):
             raise InputError(
-                f"Item {self.model.data.item_ids[int(strangers[0])].item()!r} is not in the history of user {user!r}."
+                f"Item {self.model.data.item_ids[int(strangers[0])].item()!r} is not in the history of user "
+                f"{user!r}."
             )
         if len(rows):
             absent = torch.empty_like(problems.loss.items, dtype=torch.bool)  # only the user's own are read
@@ -214,7 +216,8 @@ class Explainer:
     def _require_usable_influence(self) -> None:
         if self.model.sampled and isinstance(self.scope, str) and self.scope in ESTIMATORS:
             raise InputError(
-                f"Influence {self.scope!r} needs the gradients at an optimum, and {type(self.model).__name__} "
+                f"Influence {self.scope!r} needs the gradients at an optimum, "
+                f"and {type(self.model).__name__} "
                 "is an average of MCMC samples. Use method='refit', or influence='data'."
             )
 
@@ -304,7 +307,8 @@ class Explainer:
             mask = np.asarray(removable(data.values.copy()))
             if mask.dtype != bool or mask.shape != data.values.shape:
                 raise InputError(
-                    "The removable= function gets an array of values and must return an array of bools, as `lambda rating: rating >= 4` does."
+                    "The removable= function gets an array of values and must return an array of bools, "
+                    "as `lambda rating: rating >= 4` does."
                 )
         else:
             allowed = np.zeros(data.n_items, bool)

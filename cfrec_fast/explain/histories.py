@@ -10,7 +10,7 @@ from cfrec_fast.errors import InputError
 
 
 def as_histories(given: Any, known: Interactions) -> Interactions:
-    """From Interactions or {user: {item: value}}, with the model's items. For counts, {user: [item]} will do."""
+    """From Interactions or {user: {item: value}}. For counts, {user: [item]} will do."""
     if isinstance(given, Interactions):
         user_ids, users, items, values = (
             given.user_ids,
@@ -28,7 +28,8 @@ def as_histories(given: Any, known: Interactions) -> Interactions:
         )
     else:
         raise InputError(
-            f"histories must be Interactions or a dict such as {{user: {{item: rating}}}}, not {type(given).__name__}."
+            f"histories must be Interactions or a dict such as {{user: {{item: rating}}}}, "
+            f"not {type(given).__name__}."
         )
     items = known.item_ids[known.item_rows(items)]
     return Interactions.from_arrays(

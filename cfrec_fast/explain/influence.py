@@ -73,7 +73,8 @@ class PairInfluence:
         items = model.item_side(device)
         if items is None:
             raise InputError(
-                f"Influence 'pair' needs the items' side of the model, which {type(model).__name__} does not state. Use influence='user'."
+                "Influence 'pair' needs the items' side of the model, "
+                f"which {type(model).__name__} does not state. Use influence='user'."
             )
         self.items = items
         self.half_decay = items.loss.penalty / len(model.data) + items.loss.penalty_share
@@ -93,7 +94,8 @@ class PairInfluence:
     def __call__(self, question: Question, items: Tensor) -> Tensor:
         if question.folded_in:
             raise InputError(
-                "Influence 'pair' needs users that the model was trained on. With histories=, use refit or influence='user'."
+                "Influence 'pair' needs users that the model was trained on. With histories=, "
+                "use refit or influence='user'."
             )
         problems, known = question.problems, items.clamp(min=0).long()
         rows = (problems.spans.length[:, None] + self.items.spans.length[known]).clamp(min=1)

@@ -52,7 +52,7 @@ class _Search:
         return Outcome(item, torch.full_like(item, -1), Answers.empty(question.problems.spans, self.max_size))
 
     def put_first(self, question: Question, pool: Tensor, k: int, attempts: int = _ATTEMPTS) -> Outcome:
-        """An item from outside the pool may overtake the winner. It then joins the pool for another attempt."""
+        """An item from outside the pool may overtake the winner. It then joins for another attempt."""
         answers, moved, surplus = self._on_pool(question, pool, k)
         outcome = Outcome(pool[:, 0], item_in_slot(pool, answers), answers)
         leaders, scores = question.catalogue.top(replace(question.problems, vectors=moved), _OUTSIDERS)

@@ -160,7 +160,8 @@ class Model(ABC):
         return {**vars(self), "_scorer": None}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        return f"{type(self).__name__}({settings})"
 
 
 def unknown_protocol(model: Model, protocol: str, *known: str) -> InputError:

@@ -28,7 +28,8 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 def interactions(data: Any) -> Interactions:
     if not isinstance(data, Interactions):
         raise InputError(
-            f"The data must be Interactions, not {type(data).__name__}. Pass it through read_interactions first."
+            f"The data must be Interactions, not {type(data).__name__}. "
+            "Pass it through read_interactions first."
         )
     if len(data) == 0:
         raise InputError("The data holds no interactions.")
@@ -69,6 +70,7 @@ def shapes(
     for name, shape in expected.items():
         if weights[name].shape != shape:
             raise InputError(
-                f"The weight {name!r} has the shape {tuple(weights[name].shape)}, but {shape} fits the others and "
+                f"The weight {name!r} has the shape {tuple(weights[name].shape)}, "
+                f"but {shape} fits the others and "
                 f"the data's {data.n_users:,} users and {data.n_items:,} items."
             )

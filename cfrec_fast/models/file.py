@@ -25,7 +25,8 @@ def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:
     try:
         if description["model"] not in kinds:
             raise ModelFileError(
-                f"{path} holds a {description['model']!r} model, which this version lacks. Upgrade cfrec_fast."
+                f"{path} holds a {description['model']!r} model, which this version lacks. "
+                "Upgrade cfrec_fast."
             )
         model = kinds[description["model"]](**description["settings"])
         model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)

@@ -23,7 +23,8 @@ _MENDING_FACTORS = (1.0, 0.9, 0.81, 0.72, 0.6, 0.45, 0.3, 0.15, 0.05, 0.01)
 def rating_spread(data: Interactions) -> float:
     if data.values.min() == data.values.max():
         raise TrainingError(
-            f"Every value is {data.values[0]:g}, so there are no ratings to learn from. For clicks, use ImplicitMF."
+            f"Every value is {data.values[0]:g}, so there are no ratings to learn from. For clicks, "
+            "use ImplicitMF."
         )
     return float(
         data.values[:: max(1, len(data) // 2**20)].std(dtype="float64") or data.values.std(dtype="float64")
@@ -62,7 +63,7 @@ def taste(scorer: Scorer) -> float:
 
 
 def commonest_share(scorer: Scorer) -> float:
-    """The share of users who get the same first item. It says nothing about a handful of users, so is 0 then."""
+    """The share of users who get the same first item. 0 for a handful, where it says nothing."""
     firsts = favourites(scorer)
     firsts = firsts[firsts >= 0]
     return int(firsts.bincount().max()) / len(firsts) if len(firsts) >= _HANDFUL else 0.0
@@ -75,7 +76,7 @@ def is_personal(scorer: Scorer, spread: float) -> bool:
 def train_until_personal(
     train: Callable[[float, bool], Scorer], spread: float, *, penalty: str, may_mend: bool
 ) -> None:
-    """Call train(factor on the penalty, whether it is the last try), lowering it while users get the same items.
+    """Call train(factor on the penalty, is it the last try), lowering it while users get the same items.
 
     Held-out error alone would not do: where tastes are weak, it rewards a model that ignores the user.
     """
@@ -96,5 +97,6 @@ def train_until_personal(
 
 def note_unsettled(share: float) -> None:
     log.warning(
-        f"Training has not settled: more of it still changes {share:.0%} of top items. Check the placebo in verify."
+        f"Training has not settled: more of it still changes {share:.0%} of top items. "
+        "Check the placebo in verify."
     )

@@ -54,7 +54,7 @@ class MF(Model):
 
     @classmethod
     def from_weights(cls, data: Interactions, weights: Any, *, regularization: float) -> Self:
-        """From the tensors `user`, `item`, `user_bias`, `item_bias` and `mean`, in the order of the data's IDs."""
+        """From the tensors `user`, `item`, `user_bias`, `item_bias` and `mean`, in the order of the IDs."""
         tensors = checks.tensors(weights)
         if "mean" in tensors:
             tensors["mean"] = tensors["mean"].squeeze()
@@ -183,7 +183,7 @@ class MF(Model):
 
 
 def _usual_regularization(rows: Rows, dim: int) -> float:
-    """For ratings of spread 1. It grows with the ratings per user and item, as the noise that it must hold back does.
+    """For ratings of spread 1. It grows with the ratings per user and item, like the noise it holds back.
 
     Factors that `dim` cuts short overfit sooner, so fewer of them need more.
     """

@@ -20,7 +20,8 @@ from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
-from cfrec_fast.ops.ncf_training import Batches, Trainer
+from cfrec_fast.ops.ncf_batches import Batches
+from cfrec_fast.ops.ncf_training import Trainer
 from cfrec_fast.ops.problems import Loss, Problems
 
 _FIVE_STAR_SPREAD = 1.1
@@ -75,7 +76,7 @@ class NCF(Model):
     def from_weights(
         cls, data: Interactions, weights: Any, *, weight_decay: float, embedding_decay: float | None = None
     ) -> Self:
-        """From tensors shaped as in `torch.nn.Linear`, in the order of the data's IDs; see `weight_shapes`."""
+        """From tensors shaped as in `torch.nn.Linear`, in the order of the IDs; see `weight_shapes`."""
         tensors = checks.tensors(weights)
         hidden = [checks.last_size(tensors, "layers.0.bias")]
         while (name := f"layers.{len(hidden)}.bias") in tensors:
@@ -166,7 +167,7 @@ class NCF(Model):
         return of_weights, of_weights ** len(self.hidden)
 
     def _usual_decays(self, data: Interactions, spread: float) -> tuple[float, float]:
-        """Set against the sum of squared errors, both penalties grow with the data, but slower than it does."""
+        """Set against the sum of squared errors, both penalties grow, but slower than the data."""
         of_weights, of_embeddings = self._scales(spread)
         of_loss, size = 2 / len(data) * _stars(spread) ** 2, len(data) / 100_000
         on_weights, on_embeddings = 1400 * size**0.6, min(5.0 * size**0.25, 12)
@@ -191,7 +192,8 @@ class NCF(Model):
         return weights
 
     def _train(self, rows: Rows, spread: float, last_try: bool, dropped: Tensor | None = None) -> Weights:
-        weights, ratings = self.weights_on(rows.device), len(self.data)
+        weights: Weights = self.weights_on(rows.device)
+        ratings = len(self.data)
         start = partial(self._trainer, dropped=dropped)
         if self.steps is not None:
             trainer = start(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
@@ -251,5 +253,5 @@ class NCF(Model):
 
 
 def _stars(spread: float) -> float:
-    """The size of a star in the data's own unit. In coarse steps, so that all five-star data is treated alike."""
+    """The size of a star in the data's own unit. In coarse steps, to treat all five-star data alike."""
     return 1.5 ** round(math.log(spread / _FIVE_STAR_SPREAD, 1.5))

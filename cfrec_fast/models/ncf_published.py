@@ -8,7 +8,8 @@ from torch import Tensor
 from cfrec_fast.models import ncf_schedule
 from cfrec_fast.models.base import Weights
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.ops.ncf_training import Batches, Trainer
+from cfrec_fast.ops.ncf_batches import Batches
+from cfrec_fast.ops.ncf_training import Trainer
 
 STEPS = 120_000
 BATCH_SIZE = 1246

@@ -11,7 +11,8 @@ from cfrec_fast.models import health
 from cfrec_fast.models.base import Weights
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.models.scorer import Scorer
-from cfrec_fast.ops.ncf_training import Batches, Trainer
+from cfrec_fast.ops.ncf_batches import Batches
+from cfrec_fast.ops.ncf_training import Trainer
 
 RATE = 3e-2
 WARM_STEPS = 600

@@ -54,4 +54,4 @@ _KNOWN: WeakKeyDictionary[Interactions, dict[torch.device, Rows]] = WeakKeyDicti
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)

@@ -31,7 +31,7 @@ class Recommendations(NamedTuple):
         places, values = places[:, filled], values[:, filled]
         items = data.item_ids[places]
         if (places < 0).any():
-            items = np.where(places < 0, None, items.astype(object))  # type: ignore[call-overload]
+            items = np.where(places < 0, None, items.astype(object))
         return cls(items[0], values[0]) if single else cls(items, values)
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import torch
 
 from cfrec_fast.ops.kernels import WIDTHS_RULE, floats, ints, longs, round_up
-from cfrec_fast.ops.signature import Array, Rule, Size, Sizes, define
+from cfrec_fast.ops.signature import Arguments, Array, Rule, Size, Sizes, define
 
 DENSE_TILE = 16
 _ENTITY_TILE = 8
@@ -61,7 +61,7 @@ def _panels(*names: str) -> dict[str, Array]:
 
 
 SOLVER_ONLY = ("solution", "residual", "scalars")
-_SYSTEM = {
+_SYSTEM: Arguments = {
     "vectors": floats("T", "P"),
     "partners": floats("T", "L"),
     "users": int,

@@ -136,7 +136,8 @@ class FullSystem:
             (torch.cat([below, one], 1)[:, :, None] * delta[:, None]).flatten(1)
             for below, delta in zip(inputs, deltas, strict=False)
         ]
-        by_scale, by_user_lift, by_item_lift = (user * item)[:, :linear], *self.arguments["lifts"].double()
+        by_scale = (user * item)[:, :linear]
+        by_user_lift, by_item_lift = self.arguments["lifts"].double()
         return (
             torch.cat([of_user * self.arguments["scale"], deltas[0] @ by_user_lift], 1),
             torch.cat([of_item, deltas[0] @ by_item_lift], 1),

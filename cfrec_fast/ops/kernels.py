@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import torch
 
-from cfrec_fast.ops.signature import Array, Rule, Size, Sizes, define, fits
+from cfrec_fast.ops.signature import Arguments, Array, Rule, Size, Sizes, define, fits
 
 LARGEST_COUNT = 2**24
 """The kernels keep positions in a history or in the catalogue as float32."""
@@ -55,7 +55,7 @@ WIDTHS_RULE: Rule = (
     lambda s: len(s["widths"]) <= 8 and all(width > 0 and width % 4 == 0 for width in s["widths"]),
     "widths must be at most 8 positive multiples of 4",
 )
-_HEAD = {
+_HEAD: Arguments = {
     "vectors": floats("B", "P"),
     "widths": list,
     "network": floats(lambda s: network_size(s["widths"])),
@@ -71,8 +71,8 @@ _HEAD_RULES: list[Rule] = [
         "both parts of a vector must be multiples of 4, and only a network reads an embedded part",
     ),
 ]
-_TABLE = {"features": floats("M", _features), "bias": floats("M"), "band": float}
-_SPANS = {
+_TABLE: Arguments = {"features": floats("M", _features), "bias": floats("M"), "band": float}
+_SPANS: Arguments = {
     "begin": longs("B", least=0, below=2**62),
     "length": longs("B", least=0, below=LARGEST_COUNT),
 }
@@ -80,7 +80,7 @@ _SPANS_RULE: Rule = (
     lambda s: fits(s["begin"], s["length"], _interactions(s)),
     "begin + length must stay within the rows",
 )
-_PROBLEM = {
+_PROBLEM: Arguments = {
     **_HEAD,
     **_TABLE,
     **_SPANS,
@@ -103,13 +103,13 @@ _PROBLEM_RULES: list[Rule] = [
     ),
     _SPANS_RULE,
 ]
-_REFIT = {
+_REFIT: Arguments = {
     "compliance": floats("R", optional=True),
     "opinions": floats("O", 4, on_host=True),
     "anchored": bool,
 }
 _REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "opinions must have one row or two")
-_ANSWERS = {
+_ANSWERS: Arguments = {
     "removable": flags(_interactions),
     "max_size": int,
     "room": longs("B", least=0, below=2**62),
@@ -125,7 +125,7 @@ _ANSWERS_RULE: Rule = (
     ),
     "max_size must be positive, and removed must have room for each set",
 )
-_START = {"start": longs("B", least=0, below=2**62)}
+_START: Arguments = {"start": longs("B", least=0, below=2**62)}
 _START_RULE: Rule = (
     lambda s: s["K"] > 0 and fits(s["start"], s["length"], s["I"] // s["K"]),
     "influence is too short",

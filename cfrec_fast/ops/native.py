@@ -116,7 +116,10 @@ def choose_device(name: Device) -> torch.device:
 
 def _cuda_obstacle(index: int | None) -> str | None:
     if not cuda_built():
-        return "cfrec_fast was built without its CUDA kernels. Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
+        return (
+            "cfrec_fast was built without its CUDA kernels. "
+            "Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
+        )
     if not torch.cuda.is_available():
         return "torch finds no GPU: it needs an NVIDIA driver and a CUDA build of torch."
     if index is not None and index >= torch.cuda.device_count():

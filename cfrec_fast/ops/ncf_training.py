@@ -1,19 +1,16 @@
-"""NCF's native Adam trainer (csrc/core/training): its batches, its packed parameters and its operator."""
+"""NCF's native Adam trainer (csrc/core/training): its operator and its packed parameters."""
 
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from cfrec_fast.errors import InputError
 from cfrec_fast.ops.head import pack_network, pad
 from cfrec_fast.ops.kernels import WIDTHS_RULE, flags, floats, ints, longs, network_size, round_up
+from cfrec_fast.ops.ncf_batches import SPARE_ROWS, TILE, Batches, with_spare_rows
 from cfrec_fast.ops.signature import Sizes, define
-
-TILE = 128
-_SPARE_ROWS = 32
-_MOST_OFFSETS = 2**28
 
 
 def _side_size(sizes: Sizes) -> int:
@@ -53,11 +50,9 @@ define(
         "targets": floats("R"),
         "dropped": flags("N", "R"),
         "offsets": ints("B", lambda s: _entities(s) + 1, least=0, below=2**31),
-        "bounds": longs(
-            lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] - _SPARE_ROWS + 1, on_host=True
-        ),
-        "members": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below="C"),
-        "partners": ints(lambda s: 2 * (s["R"] - _SPARE_ROWS), least=0, below=_entities),
+        "bounds": longs(lambda s: s["B"] + 1, least=0, below=lambda s: s["R"] - SPARE_ROWS + 1, on_host=True),
+        "members": ints(lambda s: 2 * (s["R"] - SPARE_ROWS), least=0, below="C"),
+        "partners": ints(lambda s: 2 * (s["R"] - SPARE_ROWS), least=0, below=_entities),
         "rates": floats("S", on_host=True),
         "batches": longs("S", least=0, below="B", on_host=True),
         "steps_before": int,
@@ -90,77 +85,8 @@ define(
 )
 
 
-def _with_spare_rows(tensor: Tensor) -> Tensor:
-    return torch.nn.functional.pad(tensor, (0, _SPARE_ROWS)).contiguous()
-
-
-class Batches:
-    """The ratings split into batches of at most `size`, in a few seeded ways that training then cycles through."""
-
-    def __init__(
-        self,
-        users: Tensor,
-        items: Tensor,
-        targets: Tensor,
-        shape: tuple[int, int],
-        size: int | None,
-        seed: int = 0,
-    ) -> None:
-        self.shape = shape
-        self.user_tiles = -(-shape[0] // TILE)
-        self.tiles = self.user_tiles + -(-shape[1] // TILE)
-        self.seed = seed
-        rows, entities, device = len(users), self.tiles * TILE, users.device
-        per_split = -(-rows // (size or rows))
-        if per_split > 1 and per_split * entities > _MOST_OFFSETS:
-            raise InputError(
-                f"batch_size={size} is too small for this much data. Use at least {rows * entities // _MOST_OFFSETS + 2:,}."
-            )
-        splits = (
-            1 if per_split == 1 else max(1, min(8, 2**22 // rows, _MOST_OFFSETS // (per_split * entities)))
-        )
-        count = splits * per_split
-
-        self.source: Tensor | None = None
-        """Which rating each row is, where the rows are shuffled."""
-        batch = torch.zeros(1, dtype=torch.int64, device=device)
-        if count > 1:
-            generator = torch.Generator().manual_seed(seed)
-            drawn = [
-                torch.randperm(rows, generator=generator) % per_split + split * per_split
-                for split in range(splits)
-            ]
-            batch, self.source = (
-                torch.cat(drawn).to(device).sort(stable=True)
-            )  # stable: still in order of user
-            self.source %= rows
-            users, items, targets = users[self.source], items[self.source], targets[self.source]
-        users, items = users.int(), items.int() + self.user_tiles * TILE
-        lengths = batch.bincount() if count > 1 else batch + rows
-        bounds = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
-        keys, order = torch.cat([batch * entities + users, batch * entities + items]).int().sort(stable=True)
-        offsets = keys.bincount(minlength=count * entities).view(count, entities).cumsum(1, dtype=torch.int32)
-        place = (torch.arange(len(users), device=device) - bounds[batch]).int()
-        self.largest = int(lengths.max())
-        self.arguments = {
-            "users": _with_spare_rows(users),
-            "items": _with_spare_rows(items),
-            "targets": _with_spare_rows(targets),
-            "bounds": bounds.cpu(),
-            "offsets": torch.nn.functional.pad(offsets, (1, 0)),
-            "members": place.repeat(2)[order],
-            "partners": torch.cat([items, users])[order],
-        }
-
-    def order(self, steps: int) -> Tensor:
-        """The batch of each step: all batches in a random order, again and again."""
-        count = len(self.arguments["offsets"])
-        draws = torch.rand(-(-steps // count), count, generator=torch.Generator().manual_seed(self.seed))
-        return draws.argsort(1).flatten()[:steps]
-
-
 class Trainer:
-    """Replicas of an NCF that start from the same weights and take Adam steps, each without its `dropped` ratings."""
+    """Replicas of an NCF that take Adam steps from the same weights, each without its `dropped` ratings."""
 
     def __init__(
         self,
@@ -202,8 +128,8 @@ class Trainer:
         chunk_rows = round_up(max(capacity // 2048, min(1024, capacity // 2), 1), TILE)
         sizes = {"P": tiles.shape[1], "T": batches.tiles, "widths": widths}
         if dropped is not None:
-            dropped = _with_spare_rows(dropped if batches.source is None else dropped[:, batches.source])
-        self.arguments = {
+            dropped = with_spare_rows(dropped if batches.source is None else dropped[:, batches.source])
+        self.arguments: dict[str, Any] = {
             **batches.arguments,
             "tables": tables,
             "dense": dense,

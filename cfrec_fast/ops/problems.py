@@ -20,7 +20,7 @@ class Loss:
     """
 
     rows: Tensor
-    """int32 rows of the head's features. An interaction owns `per` consecutive ones; the first is its item."""
+    """int32 rows of the head's features. An interaction owns `per` in a row; the first is its item."""
     target: Tensor
     penalty: float
     curvature: Tensor | None = None

@@ -35,6 +35,9 @@ class Array:
     """With `least`, the range of the values, for tensors that index others."""
 
 
+Arguments = dict[str, Array | type]
+
+
 def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     """Remembered until the tensor changes, since the same large tables come with every call."""
     version = None if tensor.is_inference() else tensor._version
