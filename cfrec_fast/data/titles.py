@@ -77,6 +77,7 @@ def _title_position(table: Table, key: int) -> int:
     others = [at for at in range(len(table.sample)) if at != key]
     named = [at for role in ("title", "name", "item") for at in names.best(table.header, role) if at != key]
     worded = [at for at in others if not all(map(is_number, table.sample[at]))]
-    if not others:
-        raise unclear(table, "there is no column of titles", "It needs item IDs and titles.")
-    return (named or worded or others)[0]
+    if not named and (not worded or names.best(table.header, "user")):  # such as the ratings, by mistake
+        remedy = "items= takes a file of item IDs and titles. If this is one, name that column 'title'."
+        raise unclear(table, "there is no column of titles", remedy)
+    return (named or worded)[0]

@@ -54,3 +54,17 @@ def test_a_list_of_categories_describes_the_ids():
 def test_refuses_titles_of_other_items():
     with pytest.raises(InputError, match=r"none of the items.*\[7\].*\[10, 20\]"):
         titles({7: "Seven"})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "userId,movieId,rating\n1,10,4\n1,20,2\n",
+        "user,item,date\nana,10,2024-01-31\nana,20,2024-02-01\n",
+        "10\t10\t4\t881250949\n10\t20\t2\t881250950\n",
+    ],
+)
+def test_refuses_the_ratings_in_place_of_titles(tmp_path, content):
+    (tmp_path / "ratings").write_text(content)
+    with pytest.raises(InputError, match="no column of titles"):
+        titles(tmp_path / "ratings")
