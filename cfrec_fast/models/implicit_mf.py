@@ -22,6 +22,7 @@ Masks = tuple[Tensor | None, Tensor | None]
 
 WARM_SWEEPS = 12
 _MOST_SWEEPS = 300
+_ROUGH_SWEEPS = 5
 _RELAXATION = 1.6
 _SETTLED = 2e-4
 _GRAM_ROWS = 1 << 16
@@ -100,13 +101,12 @@ class ImplicitMF(Model):
     def _train(self, rows: Rows, dropped: Masks = (None, None)) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
         item = 0.1 * torch.randn(rows.shape[1], self.dim, generator=generator, dtype=torch.float32)
-        weights: Weights = {"user": item.new_zeros(rows.shape[0], self.dim), "item": item}
-        weights = {name: tensor.to(rows.device) for name, tensor in weights.items()}
         losses = self._loss(rows.by_user), self._loss(rows.by_item)
+        weights = _balanced(_rough_start(item.to(rows.device), rows, losses, dropped))
         scores = _probe(weights)
         for sweep in range(self.sweeps or _MOST_SWEEPS):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
-            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 1 else 1.0, dropped)
+            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 0 else 1.0, dropped)
             health.require_finite(weights, "Lower alpha, or raise regularization.")
             weights = _balanced(weights)
             before, scores = scores, _probe(weights)
@@ -166,6 +166,24 @@ def _sweep(
         moved = over_all_pairs(own, other, side, loss).newton_step(relaxation=relaxation, dropped=mask)
         own, other = other, moved[:, : own.shape[1]]
     return {"user": own, "item": other}
+
+
+def _rough_start(item: Tensor, rows: Rows, losses: tuple[Loss, Loss], dropped: Masks) -> Weights:
+    """Sweeps that give all pairs the same confidence, so that one matrix serves every solve."""
+    scale = 1 / losses[0].target.mean(dtype=torch.float64).float()
+    targets = [
+        scale * (loss.target if m is None else loss.target * ~m[0])
+        for loss, m in zip(losses, dropped, strict=True)
+    ]
+    user, identity = item, torch.eye(item.shape[1], dtype=torch.float64, device=item.device)
+    for side, target in _ROUGH_SWEEPS * list(zip((rows.by_user, rows.by_item), targets, strict=True)):
+        gram = _gram(item)
+        inverse = torch.linalg.inv(gram + (1e-4 * gram.trace() / len(gram) + 1e-30) * identity)
+        sums = torch.nn.functional.embedding_bag(
+            side.others, item, side.spans.begin.int(), mode="sum", per_sample_weights=target
+        )
+        user, item = item, (sums.double() @ inverse).float()  # the sides swap, and are back after a sweep
+    return {"user": user, "item": item}
 
 
 def _balanced(weights: Weights) -> Weights:
