@@ -1,5 +1,6 @@
 """Wrapped models, retrained by their own libraries, and ImplicitMF against implicit."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from adapters import outside
 from baselines.autograd_loop import accent_by_autograd
 from measure import Row, at_least, share_explained, speedup, timed, timed_at_best_threads
 from oracle_reference import reference_model, shared
+from peers import same_answers
 from workloads import dataset, some_users
 
 
@@ -26,8 +28,8 @@ def wrap_implicit(kind, name, **settings):
     return cf.wrap(outside.implicit_model(kind, clicks(name), **settings), clicks(name))
 
 
-def wrap_plain_ncf():
-    native = reference_model("ncf-converged")
+def wrap_plain_ncf(name="ncf-converged"):
+    native = reference_model(name)
     options = {"weight_decay": native.weight_decay, "retrain": outside.retrain_as_ncf(native)}
     return cf.wrap(outside.PlainNCF(native.weights), native.data, **options)
 
@@ -105,31 +107,37 @@ def test_training_against_implicit(confidence, regularization, ours, report):
     goal = library.calculate_loss(matrix, peer.result.user_factors, peer.result.item_factors, regularization)
 
     def fit(sweeps):
+        """On a copy of the data, so that each run transposes it as the peer does."""
         settings = {"alpha": confidence - 1, "confidence": "linear", "sweeps": sweeps}
-        factors = cf.ImplicitMF(64, regularization, **settings).fit(data, device="cpu").weights
+        factors = cf.ImplicitMF(64, regularization, **settings).fit(replace(data), device="cpu").weights
         return factors["user"].numpy(), factors["item"].numpy()
 
-    sweeps = next(n for n in range(3, 50) if library.calculate_loss(matrix, *fit(n), regularization) <= goal)
+    sweeps = next(n for n in range(1, 50) if library.calculate_loss(matrix, *fit(n), regularization) <= goal)
     check = (
-        f"ImplicitMF.fit, ML-1M, c={confidence:g}, λ={regularization:g}: {sweeps} sweeps, to implicit's loss"
+        f"ImplicitMF.fit, ML-1M, c={confidence:g}, λ={regularization:g}, sweeps={sweeps}: to implicit's loss"
     )
     report(speedup(check, ours(lambda: fit(sweeps), 2).seconds, peer.seconds, 2))
 
 
-def test_plain_module(ours, report):
-    wrapped, native = wrap_plain_ncf(), reference_model("ncf-converged")
-    seconds, why = ours(lambda: cf.Explainer(wrapped, "accent", device="cpu").explain())
-    sets = [(sorted(one.removed), one.replacement) for one in why]
-    expected = [(sorted(one.removed), one.replacement) for one in cf.Explainer(native, "accent").explain()]
-    same = np.mean([own == other for own, other in zip(sets, expected, strict=True)])
-    report(at_least("NCF as a plain module: the native path's accent sets", same, 1.0))
+def accent_sets(why):
+    return [(sorted(one.removed), one.replacement) for one in why]
 
+
+@pytest.mark.parametrize("name", ["ncf-published", "ncf-converged"])
+def test_plain_module_sets(name, report):
+    models = wrap_plain_ncf(name), reference_model(name)
+    sets = [accent_sets(cf.Explainer(model, "accent", device="cpu").explain()) for model in models]
+    report(at_least(f"{name} as a plain module: the native path's accent sets", same_answers(*sets), 1.0))
+
+
+def test_plain_module_speed(report):
+    wrapped, native = wrap_plain_ncf("ncf-published"), reference_model("ncf-published")
+    seconds, why = timed_at_best_threads(lambda: cf.Explainer(wrapped, "accent", device="cpu").explain())
     rows = native.data.user_rows(some_users(native.data, 60)).tolist()
     module = outside.PlainNCF(native.weights).requires_grad_(False)
     peer = timed_at_best_threads(
         lambda: accent_by_autograd(module, native.data, native.weight_decay, rows), 2
     )
-    # Autograd's slope on ReLU's kinks is not ours, so a few sets differ.
-    assert np.mean([sets[row] == own for row, own in zip(rows, peer.result, strict=True)]) > 0.6
+    assert same_answers(accent_sets(why[row] for row in rows), peer.result) >= 0.95
     check = "accent, NCF as a plain module: per user, against an autograd loop"
     report(speedup(check, seconds / len(why), peer.seconds / len(rows), 10, share_explained(why)))

@@ -14,7 +14,7 @@ from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Problems
 
 # A CPU is quickest while a batch's activations stay in its cache.
-_PAIRS_PER_CALL = {"cpu": 1 << 13, "cuda": 1 << 19}
+_PAIRS_PER_CALL = {"cpu": 1 << 14, "cuda": 1 << 19}
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class ModuleCatalogue:
         count, device = len(self.items), users.device
         items = torch.full((len(users), k), -1, dtype=torch.int32, device=device)
         best = users.vectors.new_full((len(users), k), -torch.inf)
-        abreast = max(1, 32 * _PAIRS_PER_CALL[device.type] // max(1, count))
+        abreast = max(1, 16 * _PAIRS_PER_CALL[device.type] // max(1, count))
         owners, rows = (
             torch.arange(abreast, device=device).repeat_interleave(count),
             self.items.repeat(abreast),

@@ -1,0 +1,24 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+LIBRARIES = {
+    "implicit_als": "implicit",
+    "surprise_svd": "surprise",
+    "recbole_bpr": "recbole",
+    "torch_module": "torch",
+}
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_example(name, tmp_path, monkeypatch, capsys):
+    pytest.importorskip(LIBRARIES[name])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name])  # RecBole reads the command line
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    *_, sentence, verdict = capsys.readouterr().out.splitlines()
+    assert sentence.startswith("Recommended ") and " because you " in sentence
+    assert int(verdict.split()[0]) > 0 and "explanations hold" in verdict
