@@ -1,12 +1,14 @@
 """NCF's native Adam trainer (csrc/core/training): its operator and its packed parameters."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cfrec_fast.ops import native
 from cfrec_fast.ops.head import pack_network, pad
 from cfrec_fast.ops.kernels import WIDTHS_RULE, flags, floats, ints, longs, network_size, round_up
 from cfrec_fast.ops.ncf_batches import SPARE_ROWS, TILE, Batches, with_spare_rows
@@ -149,9 +151,12 @@ class Trainer:
         }
 
     def take_steps(self, rates: Tensor, batches: Tensor) -> None:
-        torch.ops.cfrec.train_ncf(
-            **self.arguments, rates=rates.float(), batches=batches, steps_before=self.steps_taken
-        )
+        # A step of a few dozen microseconds loses more to passing data between cores than it gains from them.
+        small = self.replicas * (self.batches.largest + 3 * TILE * self.batches.tiles) < 12_000
+        with native.single_threaded() if small else nullcontext():
+            torch.ops.cfrec.train_ncf(
+                **self.arguments, rates=rates.float(), batches=batches, steps_before=self.steps_taken
+            )
         self.steps_taken += len(rates)
 
     def weights(self, replica: int = 0) -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ class Margin(NamedTuple):
 
 
 DOT_MARGIN = Margin(0.002)
-MLP_MARGIN = Margin(0.012, 0.015, 0.3)
+MLP_MARGIN = Margin(0.01, 0.005, 0.3)
 
 
 class Opinion(NamedTuple):

@@ -64,6 +64,9 @@ struct Queue {
   const int64_t* length = nullptr;
   const int64_t* longest = nullptr;  // on the host: the first `listed` lengths in that order
   int64_t listed = 0;
+  bool recurring = false;  // the same tasks come again soon, so each should stay with one core's cache
+
+  static Queue again_and_again(int64_t count) { return {.count = count, .recurring = true}; }
 
   static Queue ragged(const Arguments& args) {
     return {args.size("length", 0), args.pointer<int64_t>("order"), args.pointer<int64_t>("length"),

@@ -17,6 +17,7 @@
 #define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("GCC unroll 16")
 #define CF_NO_UNROLL _Pragma("GCC unroll 1")
+#define CF_OVERLAP_LOADS  // a CPU does so by itself
 #define CF_UNROLL_4 _Pragma("GCC unroll 4")
 
 namespace cfrec::CFREC_LEVEL {

@@ -25,11 +25,17 @@ struct Runner {
     {
       [[maybe_unused]] const FlushSubnormals flush;
       const int thread = omp_get_thread_num();
-      for (int64_t first; (first = next.fetch_add(handful)) < queue.count;) {
-        for (int64_t place = first; place < least(first + handful, queue.count); ++place) {
-          run_task(Team(), task, queue, place, Scratch(nullptr, 0, memory + bytes * thread));
-        }
-        if (thread == 0 && args.interrupted()) next = queue.count;
+      const auto run = [&](int64_t place) {
+        run_task(Team(), task, queue, place, Scratch(nullptr, 0, memory + bytes * thread));
+      };
+      int64_t turn = thread;
+      const auto take = [&] {
+        return queue.recurring ? handful * std::exchange(turn, turn + omp_get_num_threads())
+                               : next.fetch_add(handful);
+      };
+      for (int64_t first; (first = take()) < queue.count;) {
+        for (int64_t place = first; place < least(first + handful, queue.count); ++place) run(place);
+        if (thread == 0 && !queue.recurring && args.interrupted()) next = queue.count;
       }
     }
   }

@@ -11,6 +11,7 @@
 #define CF_LAMBDA
 #define CF_UNROLL _Pragma("unroll")
 #define CF_NO_UNROLL _Pragma("unroll 1")
+#define CF_OVERLAP_LOADS _Pragma("unroll 8")
 #define CF_UNROLL_4 _Pragma("unroll 4")
 
 namespace cfrec::CFREC_LEVEL {

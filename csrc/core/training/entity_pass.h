@@ -35,13 +35,14 @@ struct UpdateEntities : TrainingState {
   float embedding_decay;
 
   struct Work {
-    Matrix by_entity;  // [kTile][pulls | errors·partner], each half in whole lanes
-    Matrix by_unit;    // the same, an entity per column
+    Matrix by_entity;   // [kTile][pulls | errors·partner], each half in whole lanes
+    Matrix by_unit;     // the same, an entity per column
+    Matrix transposed;  // the side's part of the first layer
   };
   CF_ANYWHERE int half() const { return whole_lanes(most(first, linear)); }
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
     const Matrix by_unit = scratch.matrix(head_width(), kTile);
-    return {scratch.matrix(kTile, 2 * half()), by_unit};
+    return {scratch.matrix(kTile, 2 * half()), by_unit, scratch.matrix(first, embedded)};
   }
 
   CF_INLINE void run(Team team, const Work& work, int64_t task) const {
@@ -75,12 +76,22 @@ struct UpdateEntities : TrainingState {
     const float* weights = side_of(replica, tile);
     const float* scale = weights + (embedded + 1) * first;
     const int64_t apart = replicas * entities() * size;
+    const Matrix transposed = work.transposed;
+    each(team, first, [&](int h) CF_LAMBDA {
+      for (int m = 0; m < embedded; ++m) transposed[h][m] = weights[m * first + h];
+    });
+    const Matrix gradient{work.by_entity.data, kTile};  // free again, and large enough
     each_lanes(team, kTile, [&](int e) CF_LAMBDA {
-      for (int k = 0; k < linear; ++k) {
-        adam.step(table[k] + e, apart, scale[k] * load(push[k] + e), splat(embedding_decay));
-        adam.step(table[linear + k] + e, apart, combine(weights + k * first, first, pull, e),
-                  splat(embedding_decay));
-      }
+      for (int k = 0; k < linear; ++k) store(gradient[k] + e, scale[k] * load(push[k] + e));
+      product<Single>(
+          transposed[0], transposed.stride, nullptr, first, embedded,
+          [&](int h) CF_LAMBDA { return Single::read(pull[h] + e); },
+          [&](int m, Single x) CF_LAMBDA { x.write(gradient[linear + m] + e); });
+    });
+    const Adam optimiser = adam;
+    const Lanes decay_rate = splat(embedding_decay);
+    each_lanes(team, size * kTile, [&](int i) CF_LAMBDA {
+      optimiser.step(table.data + i, apart, load(gradient.data + i), decay_rate);
     });
   }
 
@@ -92,17 +103,32 @@ struct UpdateEntities : TrainingState {
     const float* others = heads_of(replica) + first;
     const int32_t* bounds = offsets + tile * kTile;
     const int64_t pull_width = first, other_width = head_width();
+    const int middle = half();
+    const auto pull_of = [&](int i, int k)
+                             CF_LAMBDA { return load(own_pulls + members[i] * pull_width + k); };
+    const auto push_of = [&](int i, int k) CF_LAMBDA {
+      return own_errors[members[i]] * load(others + partners[i] * other_width + k);
+    };
+    if (Team::kThreads == 1 && bounds[kTile] - bounds[0] < 4 * kTile) {
+      // A small batch gives an entity a row or none, and a loop for each would mostly be mispredicted
+      // branches.
+      const int32_t* owners = tile < user_tiles ? users : items;
+      fill(team, out.data, kTile * out.stride, 0.f);
+      for (int k = 0; k < middle; k += kLanes) {
+        for (int i = bounds[0], end = bounds[kTile]; i < end; ++i) {
+          float* to = out[owners[least(members[i], rows)] & (kTile - 1)] + k;
+          store(to, load(to) + pull_of(i, k)), store(to + middle, load(to + middle) + push_of(i, k));
+        }
+      }
+      return;
+    }
     each_group(team, kTile, [&](int e) CF_LAMBDA {
       const int begin = bounds[e], end = bounds[e + 1];
-      for (int k = 0; k < half(); k += kLanes) {
+      for (int k = 0; k < middle; k += kLanes) {
         Lanes pull{}, push{};
-        CF_UNROLL_4
-        for (int i = begin; i < end; ++i) {
-          const int row = members[i];
-          pull += load(own_pulls + row * pull_width + k);
-          push += own_errors[row] * load(others + partners[i] * other_width + k);
-        }
-        store(out[e] + k, pull), store(out[e] + half() + k, push);
+        CF_OVERLAP_LOADS
+        for (int i = begin; i < end; ++i) pull += pull_of(i, k), push += push_of(i, k);
+        store(out[e] + k, pull), store(out[e] + middle + k, push);
       }
     });
   }

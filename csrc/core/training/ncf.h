@@ -53,9 +53,9 @@ void train_ncf(Arguments& args, Runner& run) {
     state.adam = {float(args.pointer<float>("rates")[step] / (1 - pow(0.9, taken))),
                   float(1 / (1 - pow(0.999, taken)))};
     state.choose_batch(args, args.pointer<int64_t>("batches")[step]);
-    run(ProjectEntities{state}, Queue{tiles});
-    run(RowPass{state}, Queue{int64_t(state.replicas) * state.chunks});
-    run(UpdateEntities{state, float(args.number("embedding_decay"))}, Queue{tiles});
+    run(ProjectEntities{state}, Queue::again_and_again(tiles));
+    run(RowPass{state}, Queue::again_and_again(int64_t(state.replicas) * state.chunks));
+    run(UpdateEntities{state, float(args.number("embedding_decay"))}, Queue::again_and_again(tiles));
     run(UpdateDense{state, args.pointer<float>("weight_decay")}, Queue{state.replicas});
   }
 }
