@@ -232,8 +232,6 @@ class Explainer:
 
     @cached_property
     def _refit(self) -> Refit:
-        if self.model.sampled:
-            raise InputError("Refit needs a model with an optimum. Use method='db-fm'.")
         rows = Rows.of(self.model.data, self.device)
         items = self.model.item_side(self.device)
         compliance = (

@@ -12,11 +12,12 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks, health
 from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.fm_average import ScoreAverage
-from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors
+from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors, user_loadings
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.gibbs import Chain, state_shapes
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
+from cfrec_fast.ops.posterior import Posterior, SampledProblems
 from cfrec_fast.ops.problems import Loss, Problems
 
 _RANK_PER_DIM = 4
@@ -79,9 +80,20 @@ class FM(Model):
             torch.nn.functional.pad(weights["item"], (0, 1), value=1.0),
             weights["item_bias"] + weights["mean"],
         )
-        return Problems(
-            vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
+        parts = vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
+        if not (samples := _under("samples", weights)):  # a retrained chain keeps none
+            return Problems(*parts)
+        posterior = Posterior(
+            head,
+            float(weights["mean"]),
+            float(weights["spread"]),
+            self.sweeps,
+            **samples,
+            loadings=user_loadings(weights, self.data.n_users),
         )
+        known = rows is Rows.of(self.data, rows.device)
+        users = torch.arange(len(vectors), device=rows.device) if known else None
+        return SampledProblems(*parts, posterior, users)
 
     def item_problems(self, weights: Weights, rows: Rows) -> None:
         return None
@@ -128,7 +140,7 @@ class FM(Model):
             raise unknown_protocol(self, protocol, "warm", "scratch", "continued")
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
         data, source = chain_data(rows, trained), rows.by_item.source
-        state = {name[6:]: tensor for name, tensor in trained.items() if name.startswith("chain.")}
+        state = _under("chain", trained)
 
         def run(dropped: Tensor) -> Iterator[Weights]:
             for mask in dropped:
@@ -146,6 +158,11 @@ class FM(Model):
                 yield average.weights(trained["mean"], trained["spread"])
 
         return Retrainer(run, bytes_each=len(self.data))
+
+
+def _under(group: str, weights: Weights) -> dict[str, Tensor]:
+    prefix = f"{group}."
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 
 
 def _seed(*parts: object) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 from torch import Tensor
 
 from cfrec_fast.data.features import Features
@@ -56,6 +56,12 @@ def chain_data(rows: Rows, weights: Weights) -> ChainData:
         loadings=torch.cat(loadings),
         user_features=len(counts[0]),
     )
+
+
+def user_loadings(weights: Weights, users: int) -> csr_array:
+    counts, members, loadings = (weights[f"user_features.{name}"].cpu() for name in FEATURE_PARTS)
+    parts = loadings.double().numpy(), members.numpy(), _offsets([counts]).numpy()
+    return csc_array(parts, shape=(users, len(counts))).tocsr()
 
 
 def _offsets(lengths: list[Tensor]) -> Tensor:

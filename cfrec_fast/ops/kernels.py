@@ -107,8 +107,24 @@ _REFIT: Arguments = {
     "compliance": floats("R", optional=True),
     "opinions": floats("O", 4, on_host=True),
     "anchored": bool,
+    "samples": floats("S", lambda s: s["M"] + s["P"], "Q", optional=True),
+    "sample_bias": floats("S", lambda s: s["M"] + s["P"], optional=True),
+    "readout": ints("P", least=0, below=lambda s: s["M"] + s["P"], optional=True),
+    "prior_means": floats("B", "S", "Q", optional=True),
 }
 _REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "opinions must have one row or two")
+_SAMPLES_RULE: Rule = (
+    lambda s: (
+        s["samples"] is None
+        or (
+            min(s["S"], s["Q"]) > 0 == s["Q"] % 4
+            and all(s[name] is not None for name in ("sample_bias", "readout"))
+            and (s["per"], s["widths"]) == (1, [])
+            and s["precision"] is None
+        )
+    ),
+    "samples need sample_bias, readout, rows padded to 4, and a plain dot head",
+)
 _ANSWERS: Arguments = {
     "removable": flags(_interactions),
     "max_size": int,
@@ -250,7 +266,7 @@ define(
         "whole_system": bool,
         "moved": floats("B", "P", written=True),
     },
-    [*_PROBLEM_RULES, _REFIT_RULE],
+    [*_PROBLEM_RULES, _REFIT_RULE, _SAMPLES_RULE],
 )
 define(
     "refit_search",
@@ -271,6 +287,7 @@ define(
     [
         *_PROBLEM_RULES,
         _REFIT_RULE,
+        _SAMPLES_RULE,
         _ANSWERS_RULE,
         (lambda s: 0 < s["k"] < LARGEST_COUNT, "k must be positive"),
     ],

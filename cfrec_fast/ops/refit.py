@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.posterior import NO_SAMPLES, SampledProblems
 from cfrec_fast.ops.problems import Problems
 
 TEMPERATURE = 0.03
@@ -62,6 +63,8 @@ class Refit:
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
         usual = MLP_MARGIN if problems.head.widths else DOT_MARGIN
         base, share, share_of_one = Margin(*self.margins or usual)
+        if isinstance(problems, SampledProblems):
+            base = problems.posterior.margin / self.unit
         torch.ops.cfrec.refit_search(
             **self._arguments(problems),
             **answers.arguments,
@@ -97,6 +100,7 @@ class Refit:
             opinions = [Opinion(1.0, 0.0, 1.0, 1 if problems.is_quadratic else 12)]
         return {
             **problems.arguments,
+            **(problems.sample_arguments if isinstance(problems, SampledProblems) else NO_SAMPLES),
             "compliance": self.compliance,
             "opinions": torch.tensor(opinions, dtype=torch.float32, device="cpu"),
             "anchored": self.anchored,

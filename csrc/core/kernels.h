@@ -8,6 +8,7 @@
 #include "core/gibbs/chain.h"
 #include "core/greedy.h"
 #include "core/influence.h"
+#include "core/refit/posterior.h"
 #include "core/refit/search.h"
 #include "core/refit/solve.h"
 #include "core/training/ncf.h"
@@ -29,8 +30,10 @@ void dispatch(Arguments& args, Runner run) {
   if (args.is("full_product")) full_product(FullSystem(args), run);
   if (args.is("full_solve")) full_solve(args, run);
   if (args.is("greedy_search")) launch(GreedySearch(args));
-  if (args.is("refit_vector")) launch(RefitVector(args));
-  if (args.is("refit_search"))
+  const auto sampled = [&] { return args.pointer<float>("samples") != nullptr; };
+  if (args.is("refit_vector")) sampled() ? launch(PosteriorVector(args)) : launch(RefitVector(args));
+  if (args.is("refit_search") && sampled()) launch(RefitSearch<PosteriorEstimate>(args));
+  if (args.is("refit_search") && !sampled())
     Problem(args).is_quadratic() ? launch(RefitSearch<Estimate<true>>(args))
                                  : launch(RefitSearch<Estimate<false>>(args));
   if (args.is("train_ncf")) train_ncf(args, run);

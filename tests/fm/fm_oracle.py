@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import cfrec_fast as cf
+from cfrec_fast.ops import native
 
 
 class World(NamedTuple):
@@ -42,7 +43,8 @@ def world(users=45, items=70, density=0.25):
 @cache
 def small_fm(with_features=True):
     features = world().features if with_features else {}
-    return cf.FM(2, sweeps=400, burn_in=100, samples=12).fit(world().data, "cpu", **features)
+    with native.use_simd("baseline"):  # the same model whichever test asks first
+        return cf.FM(2, sweeps=400, burn_in=100, samples=12).fit(world().data, "cpu", **features)
 
 
 def all_scores(model):
@@ -84,3 +86,35 @@ def posterior_mean(data, dim, features, sweeps):
         noise = precision_given((scores - ratings)[rated > 0])
         total += scores * (sweep >= 0)
     return mean + spread * total / sweeps
+
+
+def conditional_scores(model, items, ratings, loadings):
+    """Over the kept samples, the mean of each item's score at this history's conditional mean."""
+    weights = {name: tensor.double().numpy() for name, tensor in model.weights.items()}
+    names = "item", "user_level", "user_effects", "user_precision", "noise"
+    y, total = (ratings - weights["mean"]) / weights["spread"], 0.0
+    for item, level, effects, precision, noise in zip(
+        *(weights[f"samples.{name}"] for name in names), strict=True
+    ):
+        x, bias = np.c_[item[:-1].T, np.ones(item.shape[1])], item[-1]
+        pull = noise * x[items].T @ (y - bias[items]) + precision * (level + effects @ loadings)
+        total += x @ np.linalg.solve(noise * x[items].T @ x[items] + np.diag(precision), pull) + bias
+    return weights["mean"] + weights["spread"] * total / model.samples
+
+
+def smoothed(model, scores):
+    """The nearest scores that the posterior mean's item factors can give."""
+    basis = np.c_[model.weights["item"].double().numpy(), np.ones(len(scores))]
+    return basis @ np.linalg.lstsq(basis, scores, rcond=1e-5)[0]
+
+
+def scores_without(model, user, removed):
+    """Refit's estimate for a user of `world`."""
+    data = model.data
+    items, ratings = data.items[data.users == user], data.values[data.users == user]
+    loadings = world().user_features[user, : len(model.weights["user_features.counts"])]
+    before, after = (
+        conditional_scores(model, items[kept], ratings[kept], loadings)
+        for kept in (slice(None), ~np.isin(items, removed))
+    )
+    return model.predict(user, data.item_ids) + smoothed(model, after - before)

@@ -152,3 +152,9 @@ def test_what_cannot_be_combined_says_why():
         cf.Explainer(model_of("mf"), steps=5)
     with pytest.raises(InputError, match="trained on"):
         cf.Explainer(model_of("mf"), "db-fm").explain(histories={100: {1: 5.0, 2: 1.0}})
+
+
+def test_a_folder_is_not_resumed_with_another_function_of_the_same_name(tmp_path):
+    cf.explain_to(cf.Explainer(model_of("mf"), search=lambda *_: None), tmp_path, USERS)
+    with pytest.raises(InputError, match="may have changed"):
+        cf.explain_to(cf.Explainer(model_of("mf"), search=lambda *_: ([0], 1)), tmp_path, USERS)
