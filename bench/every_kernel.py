@@ -46,7 +46,11 @@ def train(device):
         cf.ImplicitMF(dim=5, regularization=1.0, sweeps=2).fit(clicks, device=device), device=device
     ).explain()
     features = {"user_features": np.eye(4)[:, :2], "item_features": np.eye(3)[np.arange(60) % 3]}
-    cf.FM(dim=3, sweeps=2, burn_in=1, samples=2).fit(data, device=device, **features)
+    for dim in 3, 33:
+        model = cf.FM(dim, sweeps=2, burn_in=1, samples=2).fit(data, device=device, **features)
+        explainer = cf.Explainer(model, k=3, max_size=3, device=device)
+        ask(explainer, data)
+        cf.verify(model, explainer.explain([0]), device=device)
 
 
 def main(device):

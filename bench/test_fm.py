@@ -115,7 +115,7 @@ def light_users(data, count):
 
 
 @pytest.mark.parametrize(
-    ("influence", "steps"), [*product(["data", "data-paired"], [2, 20, 40]), (None, None)]
+    ("influence", "steps"), [*product(["data", "data-paired"], [2, 10, 20, 40]), (None, None)]
 )
 def test_how_t2_matters_to_fm(influence, steps, report):
     model = trained("FM", "ml-100k-accent")
