@@ -2,7 +2,35 @@
 
 from importlib import import_module
 from pkgutil import extend_path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cfrec_fast.adapters.file import load as load
+    from cfrec_fast.adapters.wrap import wrap as wrap
+    from cfrec_fast.batch.folder import explain_to as explain_to
+    from cfrec_fast.batch.shards import explain_in_shards as explain_in_shards
+    from cfrec_fast.data import datasets as datasets
+    from cfrec_fast.data.features import read_item_features as read_item_features
+    from cfrec_fast.data.features import read_user_features as read_user_features
+    from cfrec_fast.data.generator import generate as generate
+    from cfrec_fast.data.interactions import Interactions as Interactions
+    from cfrec_fast.data.reader import read_interactions as read_interactions
+    from cfrec_fast.data.splits import random_split as random_split
+    from cfrec_fast.data.splits import temporal_split as temporal_split
+    from cfrec_fast.errors import CfrecError as CfrecError
+    from cfrec_fast.evaluate.accuracy import accuracy as accuracy
+    from cfrec_fast.evaluate.comparison import compare as compare
+    from cfrec_fast.evaluate.comparison import random_sets as random_sets
+    from cfrec_fast.evaluate.verify import verify as verify
+    from cfrec_fast.explain.explainer import Explainer as Explainer
+    from cfrec_fast.explain.files import read_explanations as read_explanations
+    from cfrec_fast.explain.results import Explanation as Explanation
+    from cfrec_fast.explain.results import Explanations as Explanations
+    from cfrec_fast.models.fm import FM as FM
+    from cfrec_fast.models.implicit_mf import ImplicitMF as ImplicitMF
+    from cfrec_fast.models.mf import MF as MF
+    from cfrec_fast.models.ncf import NCF as NCF
+    from cfrec_fast.report.page import write_report as write_report
 
 __version__ = "0.1.0"
 
@@ -20,10 +48,10 @@ _HOMES = {
     "Interactions": "data.interactions",
     "MF": "models.mf",
     "NCF": "models.ncf",
-    "explain_in_shards": "batch.shards",
-    "explain_to": "batch.folder",
     "accuracy": "evaluate.accuracy",
     "compare": "evaluate.comparison",
+    "explain_in_shards": "batch.shards",
+    "explain_to": "batch.folder",
     "generate": "data.generator",
     "load": "adapters.file",
     "random_sets": "evaluate.comparison",
@@ -37,10 +65,10 @@ _HOMES = {
     "wrap": "adapters.wrap",
     "write_report": "report.page",
 }
-__all__ = sorted([*_HOMES, "datasets"])
+_NAMES = sorted([*_HOMES, "datasets"])
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "datasets":
         return import_module(f"{__name__}.data.datasets")
     if name not in _HOMES:
@@ -49,4 +77,8 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return _NAMES
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for granted.
+    __all__, __getattr__ = _NAMES, _load
