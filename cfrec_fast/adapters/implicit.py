@@ -21,6 +21,8 @@ from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
 
 _SIDES = ("user", "item")
+_LEAST_SWEEPS = 5
+_SLACK = 0.02
 
 
 @dataclass(eq=False, repr=False)
@@ -136,6 +138,15 @@ def wrap_als(model: Any, data: Any, *, check_data: bool = True) -> ImplicitALS:
     alpha = checks.positive("alpha", source.alpha)
     wrapped = ImplicitALS(**_settings(source), alpha=alpha, use_cg=bool(source.use_cg))
     _adopt(wrapped, source, data, check_data)
+    if (
+        check_data
+        and wrapped.iterations >= _LEAST_SWEEPS
+        and abs((scale := _best_scale(wrapped)) - 1) > _SLACK
+    ):
+        raise InputError(
+            f"On this data the model's scores ought to be {scale:.2f} times what they are, so it was "
+            "trained on other values or interactions. Give the very matrix that fit got, after any weighting."
+        )
     wrapped.unrest = _unrest(wrapped)
     return wrapped
 
@@ -210,6 +221,16 @@ def _interactions(given: Any) -> Interactions:
     if len(data) != matrix.nnz:
         raise InputError("The matrix stores a pair twice. Call its sum_duplicates() and train on the result.")
     return checks.interactions(data)
+
+
+def _best_scale(model: ImplicitALS) -> float:
+    """The factor on the items that would fit best. The sweep that solved for them leaves it at 1."""
+    users = model.scorer(CPU).users
+    loss, vectors, scores = users.loss, users.vectors.double(), users.scores().double()
+    assert loss.precision is not None and loss.curvature is not None
+    precision = loss.precision[:, : vectors.shape[1]].double()
+    background = (vectors @ precision * vectors).sum() + loss.penalty * precision.trace()
+    return float((loss.target * scores).sum() / (background + (loss.curvature * scores**2).sum()))
 
 
 def _unrest(model: ImplicitALS) -> float:

@@ -56,6 +56,12 @@ def test_als_objective_with_dislikes_and_stored_zeros(matrix):
     np.testing.assert_allclose(ours, model.recalculate_user(np.arange(80), matrix), atol=1e-4)
 
 
+def test_als_with_other_values(matrix):
+    model = implicit_model("als", matrix, **SETTINGS["als"])
+    with pytest.raises(InputError, match="trained on other values"):
+        cf.wrap(model, matrix.sign())
+
+
 def test_data_that_does_not_fit(model, matrix):
     shuffled = np.random.default_rng(0).permutation(80)
     for wrong in (matrix.T, matrix[shuffled], matrix[:, shuffled]):

@@ -58,11 +58,10 @@ def test_verify_leaves_no_trace(trained, tmp_path, monkeypatch):
 
 def test_retraining_lacks_exactly_the_removed(trained):
     wrapped = cf.wrap(*trained)
-    lone = wrapped.retrained(wrapped.data.users == 7, warm=True, epochs=1)
-    for name in (name for name in lone if name.startswith("user")):
-        assert set(np.flatnonzero((lone[name] != wrapped.weights[name]).any(1))) <= {7}
-    assert any(not torch.equal(lone[name], wrapped.weights[name]) for name in lone)
-    assert wrapped.retrained(wrapped.data.users != 7, warm=False, epochs=1).keys() == lone.keys()
+    half = wrapped.retrained(wrapped.data.users < 30, warm=True, epochs=1)
+    moved = [(half[name] != wrapped.weights[name]).any(1) for name in half if name.startswith("user")]
+    assert np.flatnonzero(torch.stack(moved).any(0)).tolist() == list(range(30))
+    assert wrapped.retrained(wrapped.data.users != 7, warm=False, epochs=1).keys() == half.keys()
 
 
 def test_other_data(trained):
