@@ -11,6 +11,7 @@ from cfrec_fast.cli.demo import demo
 from cfrec_fast.cli.explain import explain
 from cfrec_fast.cli.info import info
 from cfrec_fast.cli.report import report
+from cfrec_fast.cli.reproduce import reproduce
 from cfrec_fast.cli.train import TrainCommand, train
 from cfrec_fast.cli.verify import verify
 from cfrec_fast.cli.what_if import what_if
@@ -26,7 +27,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command(cls=TrainCommand)(train)
 app.command(context_settings={"allow_extra_args": True})(explain)
-for command in (what_if, verify, report, info):
+for command in (what_if, verify, report, reproduce, info):
     app.command()(command)
 
 

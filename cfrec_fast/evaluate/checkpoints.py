@@ -1,6 +1,6 @@
 """Keeps the outcome of each retraining in a folder, so that an interrupted verification continues."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -44,7 +44,7 @@ def look_with_checkpoints(
     return [known[index] for index in range(len(groups))]
 
 
-def _name(claims: Claims, group: Tensor | None, job: dict[str, object]) -> str:
+def _name(claims: Claims, group: Tensor | None, job: Mapping[str, object]) -> str:
     own = claims if group is None else claims[group]
     tensors = {name: getattr(own, name) for name in ("users", "item", "replacement", "top_n", "interactions")}
     if claims.candidates is not None:

@@ -111,7 +111,7 @@ class Verification:
         own = np.atleast_1d(np.arange(len(self.holds))[which])
         if len(own) == 0:
             raise InputError("That selection holds no verdicts.")
-        return replace(self, **{name: array[own] for name, array in arrays.items()})  # type: ignore[arg-type]
+        return replace(self, **{name: array[own] for name, array in arrays.items()})
 
     def __str__(self) -> str:
         shared = f", {self.group} users per retraining" if self.group > 1 else ""

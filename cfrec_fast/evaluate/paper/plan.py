@@ -1,0 +1,103 @@
+"""Which models the experiments train, and how."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cfrec_fast.errors import InputError
+from cfrec_fast.evaluate.paper.sources import Source
+from cfrec_fast.models import checks, ncf_published, ncf_schedule
+from cfrec_fast.models.base import Model
+from cfrec_fast.models.fm import FM
+from cfrec_fast.models.ncf import NCF
+from cfrec_fast.models.rows import Rows
+from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.ncf_training import Trainer
+
+TABLE_DIM = 16
+TABLE_KS = (5, 10, 20)
+FIGURE_DIMS = (8, 16, 20, 24, 28, 32)
+DECAY = 1e-3
+"""The original code's, on weights and embeddings alike."""
+_FM_DIM = 8
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The defaults are the paper's, but for `group`."""
+
+    protocol: str = "published"
+    users: int = 100
+    group: int = 10
+    seed: int = 0
+    ncf_steps: int = ncf_published.STEPS
+    """In training, and in each run of the protocol `published`."""
+    fm_sweeps: int = 2000
+    t2: int = 20
+
+    def __post_init__(self) -> None:
+        if self.protocol not in ("published", "warm"):
+            raise InputError(
+                f"The experiments have no protocol {self.protocol!r}. Use 'published' or 'warm'."
+            )
+        checks.whole("seed", self.seed, least=0)
+        for name in ("users", "group", "ncf_steps", "fm_sweeps", "t2"):
+            checks.whole(name, getattr(self, name))
+
+
+QUICK = Setting("warm", users=20, ncf_steps=15_000, fm_sweeps=500, t2=3)
+
+
+class Study(NamedTuple):
+    """One model, and the explainers to judge on it."""
+
+    source: Source
+    kind: str
+    dim: int
+    methods: tuple[str, ...]
+    ks: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.source.name}, {self.kind} of dimension {self.dim}"
+
+    def users(self, setting: Setting) -> np.ndarray:
+        drawn = np.random.default_rng(setting.seed).permutation(self.source.train.user_ids)
+        return np.sort(drawn[: setting.users])
+
+    def untrained(self, setting: Setting) -> FM | NCF:
+        if self.kind == "FM":
+            return FM(self.dim, setting.seed, sweeps=setting.fm_sweeps, burn_in=setting.fm_sweeps // 10)
+        schedule = {"steps": setting.ncf_steps, "batch_size": ncf_published.BATCH_SIZE}
+        hidden = self.dim, self.dim // 2
+        return NCF(self.dim, hidden, DECAY, DECAY, setting.seed, **schedule, learning_rate=ncf_published.RATE)
+
+    def train(self, setting: Setting, device: Device) -> Model:
+        model = self.untrained(setting).fit(self.source.train, device)
+        return _settled(model, device) if isinstance(model, NCF) and setting.protocol == "warm" else model
+
+
+def studies(movielens: Source, yelp: Source | None) -> list[Study]:
+    """Those of Table 2, and then the figures' other dimensions."""
+    found = []
+    for source in filter(None, (movielens, yelp)):
+        found.append(Study(source, "NCF", TABLE_DIM, ("accent", "fia", "refit"), TABLE_KS))
+        found.append(Study(source, "FM", _FM_DIM, ("db-fm", "refit"), TABLE_KS))
+    others = (dim for dim in FIGURE_DIMS if dim != TABLE_DIM)
+    return found + [Study(movielens, "NCF", dim, ("accent", "refit"), TABLE_KS[:1]) for dim in others]
+
+
+def _settled(model: NCF, device: Device) -> NCF:
+    """The paper's training ends at a constant rate, far from an optimum, and `warm` needs one."""
+    rows = Rows.of(model.data, choose_device(device))
+    everything = ncf_schedule.batches(rows, None, model.seed)
+    weights = ncf_schedule.until_settled(
+        model.weights_on(rows.device),
+        partial(Trainer, batches=everything, weight_decay=DECAY, embedding_decay=DECAY),
+        partial(model.scorer, rows.device),
+        rate=ncf_schedule.RATE,
+        warm_rate=ncf_schedule.WARM_RATE,
+        ratings=len(model.data),
+    )
+    return NCF.from_weights(model.data, weights, weight_decay=DECAY)
