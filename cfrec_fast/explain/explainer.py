@@ -181,7 +181,8 @@ class Explainer:
             if candidates is None
             else data.item_ids[question.catalogue.items.sort().values.cpu().numpy()]
         )
-        return Explanations(pa.concat_tables(tables), data=data, settings=self.settings, candidates=allowed)
+        table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+        return Explanations(table, data=data, settings=self.settings, candidates=allowed, _is_canonical=True)
 
     def influence(self, user: Any, items: Any) -> np.ndarray:
         """[items, history]: how much each interaction of `data.history(user)` raises each item's score."""

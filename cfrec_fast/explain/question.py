@@ -28,7 +28,7 @@ class Question:
     target: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.users)
+        return self.users.shape[0]
 
     def __getitem__(self, which: Tensor) -> Self:
         per_user = {
@@ -41,7 +41,7 @@ class Question:
     def parts(self, most_users: int, most_interactions: int) -> Iterator[Self]:
         """Consecutive batches within about these bounds."""
         spans = self.problems.spans
-        if len(self) <= most_users and spans.total <= most_interactions:
+        if len(self) == 1 or (len(self) <= most_users and spans.total <= most_interactions):
             yield self
             return
         shares = (spans.length / most_interactions).clamp(min=1 / most_users).double().cumsum(0).long()
@@ -67,7 +67,7 @@ class Outcome:
 
 
 def item_in_slot(items: Tensor, answers: Answers) -> Tensor:
-    return items.gather(1, answers.slot.long()[:, None])[:, 0]
+    return items.gather(1, answers.slot.long().unsqueeze(1)).view(-1)
 
 
 def newcomers(items: Tensor, known: Tensor) -> Tensor:

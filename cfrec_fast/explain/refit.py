@@ -54,9 +54,12 @@ class _Search:
     def put_first(self, question: Question, pool: Tensor, k: int, attempts: int = _ATTEMPTS) -> Outcome:
         """An item from outside the pool may overtake the winner. It then joins for another attempt."""
         answers, moved, surplus = self._on_pool(question, pool, k)
-        outcome = Outcome(pool[:, 0], item_in_slot(pool, answers), answers)
+        outcome = Outcome(pool.select(1, 0), item_in_slot(pool, answers), answers)
         leaders, scores = question.catalogue.top(replace(question.problems, vectors=moved), _OUTSIDERS)
-        outside = newcomers(leaders, pool)
+        distance_to_pool = leaders.unsqueeze(2).sub(pool.unsqueeze(1)).abs_().amin(2)
+        if not distance_to_pool.any():
+            return outcome
+        outside = (distance_to_pool > 0) & (leaders >= 0)
         own = scores.where(leaders == outcome.replacement[:, None], -torch.inf).amax(1)
         lead = (own - scores.where(outside, -torch.inf).amax(1)).where(outside.any(1), torch.inf)
         margin = (answers.lead - surplus).where(answers.status == Status.found, 0.0)

@@ -75,8 +75,9 @@ class Explanations(Sequence[Explanation]):
         data: Interactions | None = None,
         settings: Mapping[str, Any] | None = None,
         candidates: Any = None,
+        _is_canonical: bool = False,
     ) -> None:
-        self.table = canonical(table)
+        self.table = table if _is_canonical else canonical(table)
         self.data = data
         self.settings = dict(settings or {})
         self.candidates = None if candidates is None else np.asarray(candidates)

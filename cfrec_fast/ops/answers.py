@@ -26,16 +26,25 @@ class Answers:
 
     @classmethod
     def empty(cls, spans: Spans, max_size: int) -> Self:
+        """Without a set for anyone."""
+        answers = cls.unwritten(spans, max_size)
+        answers.slot.zero_()
+        answers.withdraw(slice(None))
+        return answers
+
+    @classmethod
+    def unwritten(cls, spans: Spans, max_size: int) -> Self:
+        """For a search kernel, which answers for every user."""
         room = Spans.packed(spans.length.clamp(max=max_size))
         users, device = len(spans), spans.length.device
         return cls(
             max_size,
             room.begin,
             removed=torch.empty(room.total, dtype=torch.int32, device=device),
-            size=torch.zeros(users, dtype=torch.int32, device=device),
-            slot=torch.zeros(users, dtype=torch.int32, device=device),
-            lead=torch.full((users,), torch.nan, dtype=torch.float32, device=device),
-            status=torch.full((users,), Status.none, dtype=torch.int8, device=device),
+            size=torch.empty(users, dtype=torch.int32, device=device),
+            slot=torch.empty(users, dtype=torch.int32, device=device),
+            lead=torch.empty(users, dtype=torch.float32, device=device),
+            status=torch.empty(users, dtype=torch.int8, device=device),
         )
 
     def __getitem__(self, which: Tensor) -> "Answers":
@@ -53,7 +62,9 @@ class Answers:
     def interactions(self, histories: Spans) -> Tensor:
         """The sets end to end, as indices into the array that `histories` span."""
         sets = self.sets
-        return histories.begin[sets.owners()] + self.removed[sets.indices()]
+        owners = sets.owners()
+        positions = self.removed.index_select(0, sets.indices(owners))
+        return histories.begin.index_select(0, owners).add_(positions)
 
     def replace(self, which: Tensor, others: "Answers") -> None:
         """Give these users the `others`' answers."""
@@ -63,5 +74,5 @@ class Answers:
         for name in ("size", "slot", "lead", "status"):
             getattr(self, name)[which] = getattr(others, name)
 
-    def withdraw(self, which: Tensor, status: Status = Status.none) -> None:
+    def withdraw(self, which: Tensor | slice, status: Status = Status.none) -> None:
         self.size[which], self.lead[which], self.status[which] = 0, torch.nan, status

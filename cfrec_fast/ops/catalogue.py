@@ -5,6 +5,7 @@ from torch import Tensor
 
 from cfrec_fast.ops.head import pad
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.signature import call
 
 _ROUNDING = 1e-4
 _SAMPLED_USERS = 1024
@@ -67,7 +68,8 @@ class Catalogue:
         """Each user's k best items outside their history, and their scores; −1 and −∞ past the last."""
         items = torch.empty(len(users), k, dtype=torch.int32, device=users.device)
         scores = users.vectors.new_empty(len(users), k)
-        torch.ops.cfrec.top_items(
+        call(
+            "top_items",
             **self.head.scorer,
             **self.bounds,
             **users.spans.arguments,

@@ -136,9 +136,7 @@ _ANSWERS: Arguments = {
     "status": array(torch.int8, "B", written=True),
 }
 _ANSWERS_RULE: Rule = (
-    lambda s: (
-        0 < s["max_size"] <= LARGEST_COUNT and fits(s["room"], s["length"].clamp(max=s["max_size"]), s["A"])
-    ),
+    lambda s: 0 < s["max_size"] <= LARGEST_COUNT and fits(s["room"], s["length"], s["A"], s["max_size"]),
     "max_size must be positive, and removed must have room for each set",
 )
 _START: Arguments = {"start": longs("B", least=0, below=2**62)}

@@ -34,6 +34,10 @@ class Loss:
     logistic: bool = False
 
     @cached_property
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Loss.__dataclass_fields__}
+
+    @cached_property
     def items(self) -> Tensor:
         """Each interaction's item."""
         return self.rows if self.per == 1 else self.rows[:: self.per].contiguous()
@@ -49,10 +53,11 @@ class Problems:
     loss: Loss
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return self.vectors.shape[0]
 
     def __getitem__(self, which: Tensor) -> Self:
-        return replace(self, vectors=self.vectors.index_select(0, which), spans=self.spans[which])
+        spans = Spans(self.spans.begin.index_select(0, which), self.spans.length.index_select(0, which))
+        return replace(self, vectors=self.vectors.index_select(0, which), spans=spans)
 
     @property
     def device(self) -> torch.device:
@@ -65,8 +70,7 @@ class Problems:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        loss = {name: getattr(self.loss, name) for name in Loss.__dataclass_fields__}
-        return {"vectors": self.vectors, **self.spans.arguments, **self.head.arguments, **loss}
+        return {"vectors": self.vectors, **self.spans.arguments, **self.head.arguments, **self.loss.arguments}
 
     def scores(self) -> Tensor:
         """The score of every row. Rows outside the spans are left undefined, here and in `jacobians`."""

@@ -1,6 +1,7 @@
 """Refit's kernels (csrc/core/refit) with their constants. docs/methods.md gives the method."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.posterior import NO_SAMPLES, SampledProblems
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.signature import call
 
 TEMPERATURE = 0.03
 
@@ -32,6 +34,11 @@ class Opinion(NamedTuple):
     softness: float
     rate: float
     steps: int
+
+
+@lru_cache
+def _on_host(*opinions: Opinion) -> Tensor:
+    return torch.tensor(opinions, dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -59,13 +66,14 @@ class Refit:
         subject: Tensor | None = None,
     ) -> tuple[Answers, Tensor, Tensor]:
         """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
-        answers = Answers.empty(problems.spans, max_size)
+        answers = Answers.unwritten(problems.spans, max_size)
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
         usual = MLP_MARGIN if problems.head.widths else DOT_MARGIN
         base, share, share_of_one = Margin(*self.margins or usual)
         if isinstance(problems, SampledProblems):
             base = problems.posterior.margin / self.unit
-        torch.ops.cfrec.refit_search(
+        call(
+            "refit_search",
             **self._arguments(problems),
             **answers.arguments,
             pool=pool,
@@ -102,6 +110,6 @@ class Refit:
             **problems.arguments,
             **(problems.sample_arguments if isinstance(problems, SampledProblems) else NO_SAMPLES),
             "compliance": self.compliance,
-            "opinions": torch.tensor(opinions, dtype=torch.float32, device="cpu"),
+            "opinions": _on_host(*opinions),
             "anchored": self.anchored,
         }

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,12 +13,17 @@ from cfrec_fast.ops import native
 Sizes = dict[str, Any]
 """A call's arguments by name, together with the sizes that their shapes have bound."""
 Size = str | int | Callable[[Sizes], int]
+"""A function here must not read floats or what a tensor holds: its result is remembered. A rule may."""
 Rule = tuple[Callable[[Sizes], bool], str]
 
 _LIBRARY = torch.library.Library("cfrec", "DEF")
+_OPERATORS: dict[str, tuple[Callable[..., None], Callable[..., Any]]] = {}
 _SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", list: "int[]"}
 # More than any GPU runs at once; the back ends size their scratch by these.
 _LISTED_LENGTHS = 4096
+_ALIGNMENT = 16
+_REMEMBERED_LAYOUTS = 1024
+_QUICKER_AS_LIST = 64
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,19 @@ Arguments = dict[str, Array | type]
 def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     """Remembered until the tensor changes, since the same large tables come with every call."""
     version = None if tensor.is_inference() else tensor._version
-    known = getattr(tensor, "_cfrec_range", None)
+    known = tensor.__dict__.get("_cfrec_range")
     if known is None or version is None or known[0] != version:
-        low, high = torch.aminmax(tensor)
-        known = tensor._cfrec_range = (version, int(low), int(high))  # type: ignore[attr-defined]
-    return known[1], known[2]
+        few = tensor.dim() == 1 and tensor.numel() <= _QUICKER_AS_LIST
+        values = tensor.tolist() if few else [extreme.item() for extreme in torch.aminmax(tensor)]
+        known = tensor.__dict__["_cfrec_range"] = (version, (min(values), max(values)))
+    return known[1]
 
 
-def fits(start: torch.Tensor, length: torch.Tensor, total: int) -> bool:
-    return len(start) == 0 or int((start + length).max()) <= total
+def fits(start: torch.Tensor, length: torch.Tensor, total: int, most: int = 2**31 - 1) -> bool:
+    """Whether each start + min(length, most) is within `total`. The known ranges often settle it."""
+    if not start.numel() or value_range(start)[1] + min(value_range(length)[1], most) <= total:
+        return True
+    return int((start + length.clamp(max=most)).max()) <= total
 
 
 def define(
@@ -64,70 +74,109 @@ def define(
             )
         else:
             fields.append(f"{_SCHEMA_TYPES[kind]} {field}")
-    _LIBRARY.define(f"{name}(*, {', '.join(fields)}) -> ()")
-
-    def kernel(**given: Any) -> None:
-        device = next(
-            given[field].device
-            for field, kind in arguments.items()
-            if isinstance(kind, Array) and not (kind.optional or kind.on_host)
-        )
-        sizes = dict(given)
-        for field, kind in arguments.items():
-            if isinstance(kind, Array) and given[field] is not None:
-                _check_layout(f"{name}: {field}", given[field], kind, sizes, device)
-        for field, kind in arguments.items():
-            if isinstance(kind, Array) and given[field] is not None:
-                _check_contents(f"{name}: {field}", given[field], kind, sizes)
-        for holds, demand in rules:
-            if not holds(sizes):
-                raise InputError(f"{name}: {demand}.")
-        if ragged:
-            longest, given["order"] = given["length"].sort(descending=True)
-            given["longest"] = longest[:_LISTED_LENGTHS].cpu()
-        native.run(name, {field: _describe(value) for field, value in given.items()}, device)
-
+    _LIBRARY.define(f"{name}({', '.join(fields)}) -> ()")
+    kernel = _Kernel(name, arguments, list(rules), ragged)
     for backend in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, kernel, backend)
+        _LIBRARY.impl(name, kernel.run, backend)
+    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    _OPERATORS[name] = getattr(torch.ops.cfrec, name).default, itemgetter(*arguments)
 
 
-def _describe(value: Any) -> object:
-    if isinstance(value, torch.Tensor):
-        return value.data_ptr(), tuple(value.shape)
-    if value is None or isinstance(value, list):
-        return 0, tuple(value or ())
-    return value
+def call(name: str, /, **arguments: Any) -> None:
+    """`torch.ops.cfrec.<name>(**arguments)` for calls on one user's path: torch is slow to match keywords."""
+    operator, in_order = _OPERATORS[name]
+    operator(*in_order(arguments))
+
+
+class _Layout(NamedTuple):
+    """What follows from a call's dtypes, devices, shapes and whole numbers, once they have been checked."""
+
+    device: torch.device
+    sizes: dict[str, int]
+    ranges: list[tuple[str, int, int]]
+    """An argument, its least allowed value, and the bound above."""
+
+
+class _Kernel:
+    def __init__(self, name: str, arguments: dict[str, Array | type], rules: list[Rule], ragged: bool):
+        self.name, self.rules, self.ragged = name, rules, ragged
+        self.fields = list(arguments)
+        self.arrays = {field: kind for field, kind in arguments.items() if isinstance(kind, Array)}
+        self.lists = [field for field, kind in arguments.items() if kind is list]
+        self.counts = [field for field, kind in arguments.items() if kind in (int, bool)]
+        self.layouts: dict[tuple[Any, ...], _Layout] = {}
+
+    def run(self, *arguments: Any) -> None:
+        given = dict(zip(self.fields, arguments, strict=True))
+        values, key = dict(given), [given[field] for field in self.counts]
+        for field in self.lists:
+            values[field] = 0, tuple(given[field])
+            key.append(values[field])
+        for field in self.arrays:
+            if (tensor := given[field]) is None:
+                values[field] = 0, ()
+                key.append(None)
+            else:
+                address, shape = values[field] = tensor.data_ptr(), tensor.shape
+                key += shape, tensor.dtype, tensor.get_device(), tensor.is_contiguous(), address % _ALIGNMENT
+        layout = self.layouts.get(known := tuple(key))
+        if layout is None:
+            if len(self.layouts) >= _REMEMBERED_LAYOUTS:
+                self.layouts.clear()
+            layout = self.layouts[known] = self._checked_layout(given)
+        self._check_values(given | layout.sizes, layout)
+        if self.ragged:
+            longest, order = given["length"].sort(descending=True)
+            longest = longest.cpu() if longest.numel() <= _LISTED_LENGTHS else longest[:_LISTED_LENGTHS].cpu()
+            values["order"] = order.data_ptr(), order.shape
+            values["longest"] = longest.data_ptr(), longest.shape
+        native.run(self.name, values, layout.device)
+
+    def _checked_layout(self, given: dict[str, Any]) -> _Layout:
+        arrays = {field: kind for field, kind in self.arrays.items() if given[field] is not None}
+        device = next(
+            given[field].device for field, kind in arrays.items() if not (kind.optional or kind.on_host)
+        )
+        bound: dict[str, int] = {}
+        for field, kind in arrays.items():
+            _check_form(f"{self.name}: {field}", given[field], kind, device)
+            for size, actual in zip(kind.shape, given[field].shape, strict=True):
+                if isinstance(size, str) and size not in given:
+                    bound.setdefault(size, actual)
+        sizes, ranges = given | bound, []
+        for field, kind in arrays.items():
+            shape, actual = tuple(_resolve(size, sizes) for size in kind.shape), tuple(given[field].shape)
+            if actual != shape:
+                raise InputError(f"{self.name}: {field} must have the shape {shape}, not {actual}.")
+            if kind.least is not None and kind.below is not None and given[field].numel():
+                ranges.append((field, kind.least, _resolve(kind.below, sizes)))
+        return _Layout(device, bound, ranges)
+
+    def _check_values(self, sizes: Sizes, layout: _Layout) -> None:
+        for field, least, below in layout.ranges:
+            low, high = value_range(sizes[field])
+            if low < least or high >= below:
+                allowed = f"must lie from {least} to {below - 1}"
+                raise InputError(f"{self.name}: {field} {allowed}, but runs from {low} to {high}.")
+        for holds, demand in self.rules:
+            if not holds(sizes):
+                raise InputError(f"{self.name}: {demand}.")
 
 
 def _resolve(size: Size, sizes: Sizes) -> int:
     return size(sizes) if callable(size) else sizes[size] if isinstance(size, str) else size
 
 
-def _check_layout(label: str, tensor: torch.Tensor, kind: Array, sizes: Sizes, device: torch.device) -> None:
+def _check_form(label: str, tensor: torch.Tensor, kind: Array, device: torch.device) -> None:
     if tensor.dtype != kind.dtype:
         raise InputError(f"{label} must be {kind.dtype}, not {tensor.dtype}.")
     if tensor.device != (home := torch.device("cpu") if kind.on_host else device):
         raise InputError(f"{label} must be on {home}, not on {tensor.device}.")
     if not tensor.is_contiguous() or (
-        tensor.is_cuda and tensor.is_floating_point() and tensor.data_ptr() % 16
+        tensor.is_cuda and tensor.is_floating_point() and tensor.data_ptr() % _ALIGNMENT
     ):
-        raise InputError(f"{label} must be contiguous, and on a GPU aligned to 16 bytes.")
+        raise InputError(f"{label} must be contiguous, and on a GPU aligned to {_ALIGNMENT} bytes.")
     if tensor.dim() != len(kind.shape):
         raise InputError(
             f"{label} must have {len(kind.shape)} dimensions, not the shape {tuple(tensor.shape)}."
         )
-    for size, actual in zip(kind.shape, tensor.shape, strict=True):
-        if isinstance(size, str):
-            sizes.setdefault(size, actual)
-
-
-def _check_contents(label: str, tensor: torch.Tensor, kind: Array, sizes: Sizes) -> None:
-    shape = tuple(_resolve(size, sizes) for size in kind.shape)
-    if tensor.shape != shape:
-        raise InputError(f"{label} must have the shape {shape}, not {tuple(tensor.shape)}.")
-    if kind.least is not None and kind.below is not None and tensor.numel():
-        (low, high), below = value_range(tensor), _resolve(kind.below, sizes)
-        if low < kind.least or high >= below:
-            raise InputError(
-                f"{label} must lie from {kind.least} to {below - 1}, but runs from {low} to {high}."
-            )

@@ -20,10 +20,10 @@ class Spans:
     @classmethod
     def packed(cls, length: Tensor) -> Self:
         """Spans of these lengths that follow one another without gaps."""
-        return cls(length.cumsum(0) - length, length)
+        return cls(length.cumsum(0).sub_(length), length)
 
     def __len__(self) -> int:
-        return len(self.length)
+        return self.length.shape[0]
 
     def __getitem__(self, which: Tensor | slice) -> "Spans":
         return Spans(self.begin[which], self.length[which])
@@ -38,9 +38,10 @@ class Spans:
 
     def owners(self) -> Tensor:
         """For each entry of each span in turn, which span it is in."""
-        return torch.repeat_interleave(self.length, output_size=self.total)
+        return torch.repeat_interleave(self.length)
 
-    def indices(self) -> Tensor:
-        """For each entry of each span in turn, where it lies in the long array."""
+    def indices(self, owners: Tensor | None = None) -> Tensor:
+        """For each entry of each span in turn, where it lies in the long array. `owners` saves work."""
         shift = self.begin - Spans.packed(self.length).begin
-        return torch.arange(self.total, device=shift.device) + shift[self.owners()]
+        shifts = shift.index_select(0, self.owners() if owners is None else owners)
+        return shifts.add_(torch.arange(shifts.shape[0], device=shifts.device))

@@ -27,7 +27,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if operator.namespace == "cfrec":
-            self.calls.setdefault((operator, bool(kwargs.get("widths"))), copied(kwargs))
+            named = {field.name: value for field, value in zip(operator._schema.arguments, args, strict=True)}
+            self.calls.setdefault((operator, bool(named.get("widths"))), copied(named))
         return operator(*args, **(kwargs or {}))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cfrec_fast as cf
+from cfrec_fast.explain.columns import canonical
 from oracle import Oracle, YieldingProblem
 from oracle_cases import answers_of, fitted
 
@@ -137,3 +138,18 @@ def test_what_if_nothing_is_removed(kind, device):
     model = fitted(kind)
     _, scores = cf.Explainer(model, device=device).what_if(5, [], n=4)
     assert scores == pytest.approx(model.recommend(5, 4).scores, abs=0.01)
+
+
+def test_every_question_is_answered_in_the_canonical_form(device):
+    model = fitted("MF")
+    explainer, items = cf.Explainer(model, max_size=2, device=device), model.data.item_ids
+    for question in (
+        {},
+        {"users": []},
+        {"top_n": 3, "candidates": items[:9]},
+        {"target": items[5]},
+        {"histories": {"new": dict.fromkeys(items[:9].tolist(), 4.0), "empty": {}}, "certify": True},
+    ):
+        table = explainer.explain(**question).to_arrow()
+        table.validate(full=True)
+        assert table.equals(canonical(table))
