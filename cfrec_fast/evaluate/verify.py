@@ -76,7 +76,7 @@ def verify(
             model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps, look=look
         )
     else:
-        problems = model.problems_of(histories, device)
+        problems = model.problems_of(histories, scorer)
         before = placebo = claims.look(scorer, scorer.fold_in(problems))
         after, protocol, group = after_folding_in(scorer, problems, claims), "fold-in", 1
 

@@ -176,11 +176,8 @@ class Explainer:
             done += len(part)
         progress.report("Explaining", done, len(question))
         data = self.model.data
-        allowed = (
-            None
-            if candidates is None
-            else data.item_ids[question.catalogue.items.sort().values.cpu().numpy()]
-        )
+        places = None if candidates is None else question.catalogue.place_of_item.cpu().numpy()
+        allowed = None if places is None else data.item_ids[places >= 0]
         table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
         return Explanations(table, data=data, settings=self.settings, candidates=allowed, _is_canonical=True)
 
@@ -283,7 +280,7 @@ class Explainer:
             return Question(
                 rows, self._scorer.users if users is None else self._scorer.users[rows], catalogue
             )
-        folded = self._scorer.fold_in(self.model.problems_of(histories, self.device))
+        folded = self._scorer.fold_in(self.model.problems_of(histories, self._scorer))
         return Question(rows, folded[rows], catalogue, folded_in=True)
 
     def _item_rows(self, items: Any) -> Tensor:

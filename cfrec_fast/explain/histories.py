@@ -1,6 +1,7 @@
 """Histories that the model was not trained on, as callers give them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,9 @@ def as_histories(given: Any, known: Interactions) -> Interactions:
             f"histories must be Interactions or a dict such as {{user: {{item: rating}}}}, "
             f"not {type(given).__name__}."
         )
-    items = known.item_ids[known.item_rows(items)]
-    return Interactions.from_arrays(
-        users, items, values, kind=known.kind, user_ids=user_ids, item_ids=known.item_ids
-    )
+    # With rows in place of IDs, so that the work does not grow with the catalogue.
+    own = Interactions.from_arrays(users, known.item_rows(items), values, kind=known.kind, user_ids=user_ids)
+    return replace(own, item_ids=known.item_ids, items=own.item_ids[own.items].astype(np.int32))
 
 
 def _pairs(user: Any, history: Any, kind: str) -> list[tuple[Any, Any]]:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,9 +14,9 @@ from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
-from cfrec_fast.models.rows import Rows, as_tensor
+from cfrec_fast.models.rows import Rows, Side, as_tensor
 from cfrec_fast.models.scorer import Recommendations, Scorer
-from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.problems import Loss, Problems
 
 Weights = Mapping[str, Tensor]
 CPU = torch.device("cpu")
@@ -106,9 +107,17 @@ class Model(ABC):
         """For the model's own weights, or for retrained ones."""
         return Scorer(self.user_problems(weights or self.scoring_weights(device), Rows.of(self.data, device)))
 
-    def problems_of(self, histories: Interactions, device: torch.device) -> Problems:
-        """The problems of users that the model was not trained on, for `Scorer.fold_in` to give vectors."""
-        return self.user_problems(self.scoring_weights(device), Rows(histories, device))
+    def problems_of(self, histories: Interactions, scorer: Scorer) -> Problems:
+        """The problems of users that the model was not trained on, for `scorer.fold_in` to give vectors."""
+        rows = Rows(histories, scorer.users.device)
+        loss = self.loss_like(scorer.users.loss, rows.by_user)
+        if loss is None:
+            return self.user_problems(self.scoring_weights(rows.device), rows)
+        return replace(scorer.users, spans=rows.by_user.spans, loss=loss)
+
+    def loss_like(self, usual: Loss, side: Side) -> Loss | None:
+        """The users' loss on other rows. A model that states it spares each fold-in a pass over all items."""
+        return None
 
     def item_side(self, device: torch.device) -> Problems | None:
         return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))

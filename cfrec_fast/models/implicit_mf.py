@@ -70,6 +70,9 @@ class ImplicitMF(Model):
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return over_all_pairs(weights["user"], weights["item"], rows.by_user, self._loss(rows.by_user))
 
+    def loss_like(self, usual: Loss, side: Side) -> Loss:
+        return replace(self._loss(side), precision=usual.precision)
+
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return over_all_pairs(weights["item"], weights["user"], rows.by_item, self._loss(rows.by_item))
 

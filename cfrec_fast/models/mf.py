@@ -1,6 +1,7 @@
 """Matrix factorization with biases, trained by alternating least squares."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -77,6 +78,9 @@ class MF(Model):
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "user", rows.by_user)
+
+    def loss_like(self, usual: Loss, side: Side) -> Loss:
+        return replace(usual, rows=side.others, target=side.values)
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "item", rows.by_item)

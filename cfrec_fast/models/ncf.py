@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from itertools import pairwise
@@ -108,6 +109,9 @@ class NCF(Model):
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "user", "item", rows.by_user)
+
+    def loss_like(self, usual: Loss, side: Side) -> Loss:
+        return replace(usual, rows=side.others, target=side.values)
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "item", "user", rows.by_item)

@@ -37,6 +37,7 @@ class Recommendations(NamedTuple):
 
 class Scorer:
     refit: type[Refit] = Refit
+    _latest: tuple[Tensor, Catalogue] | None = None
 
     def __init__(self, users: Problems) -> None:
         self.users = users
@@ -54,7 +55,13 @@ class Scorer:
         return Catalogue(self._prospects)
 
     def catalogue(self, candidates: Tensor | None = None) -> Catalogue:
-        return self._whole_catalogue if candidates is None else Catalogue(self._prospects, candidates)
+        if candidates is None:
+            return self._whole_catalogue
+        # A service or a job in shards asks with the same candidates many times.
+        latest = self._latest
+        if latest is None or not torch.equal(latest[0], candidates):
+            latest = self._latest = candidates, Catalogue(self._prospects, candidates)
+        return latest[1]
 
     @cached_property
     def unit(self) -> float:

@@ -45,7 +45,9 @@ class Catalogue:
     def __init__(self, prospects: Prospects, candidates: Tensor | None = None) -> None:
         head, items = prospects.head, prospects.order
         if candidates is not None:
-            items = items[torch.isin(items, candidates.to(items.device))]
+            allowed = torch.zeros_like(items, dtype=torch.bool)
+            allowed[candidates.to(items.device)] = True
+            items = items[allowed[items]]
         self.head = head
         self.items = items
         self.item_at_place = pad(items.int(), 128, value=-1)

@@ -59,3 +59,10 @@ def test_more_factors_than_users(count):
 def test_values_that_are_no_counts(values, cause):
     with pytest.raises(InputError, match=cause):
         cf.ImplicitMF().fit(cf.Interactions.from_arrays([1, 2], [1, 2], values))
+
+
+def test_folding_in_a_known_history_gives_the_trained_first_item(device):
+    data = cf.generate(60, 50, 900)
+    model = cf.ImplicitMF(dim=4, sweeps=100).fit(data, device=device)
+    why = cf.Explainer(model, device=device).explain(histories=data)
+    assert [one.item for one in why] == model.recommend(data.user_ids, 1).items[:, 0].tolist()

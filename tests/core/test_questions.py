@@ -153,3 +153,13 @@ def test_every_question_is_answered_in_the_canonical_form(device):
         table = explainer.explain(**question).to_arrow()
         table.validate(full=True)
         assert table.equals(canonical(table))
+
+
+def test_an_explainer_follows_changing_candidates(device):
+    model = fitted("MF")
+    explainer, items = cf.Explainer(model, device=device), model.data.item_ids
+    for candidates in (items[:40], items[:40], items[40:80], items[:30], None):
+        fresh = cf.Explainer(model, device=device).explain(USERS, candidates=candidates)
+        why = explainer.explain(USERS, candidates=candidates)
+        assert why == fresh
+        assert np.array_equal(why.candidates, candidates)
