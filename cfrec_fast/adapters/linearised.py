@@ -94,7 +94,7 @@ class ModuleProblems(Problems):
         for which in self.pieces():
             self[which].linearised()[0].grams(out[int(which[0]) : int(which[-1]) + 1])
 
-    def compliance(self, destination: Tensor) -> Tensor:
+    def compliance(self, destination: Tensor, looseness: Tensor | None = None) -> Tensor:
         compliance = torch.zeros_like(self.loss.target)
         for which in self.pieces():
             linear, _ = self[which].linearised()

@@ -232,14 +232,17 @@ class Explainer:
     def _refit(self) -> Refit:
         rows = Rows.of(self.model.data, self.device)
         items = self.model.item_side(self.device)
-        compliance = (
-            None if items is None or rows.by_item.source is None else items.compliance(rows.by_item.source)
-        )
+        compliance = looseness = None
+        if items is not None and rows.by_item.source is not None:
+            if items.is_quadratic and items.loss.precision is None:
+                looseness = items.vectors.new_zeros(len(items))
+            compliance = items.compliance(rows.by_item.source, looseness)
         return self._scorer.refit(
             self._scorer.unit,
             compliance,
             anchored=self._scorer.users.is_quadratic or not self.model.converged,
             margins=self.model.margins,
+            looseness=looseness,
         )
 
     def _answer(self, question: Question, caution: float = 1.0) -> Outcome:

@@ -187,7 +187,12 @@ define(
 )
 define(
     "compliance",
-    {**_PROBLEM, "destination": ints("R", least=0, below="R"), "compliance": floats("R", written=True)},
+    {
+        **_PROBLEM,
+        "destination": ints("R", least=0, below="R"),
+        "compliance": floats("R", written=True),
+        "looseness": floats("B", written=True, optional=True),
+    },
     _PROBLEM_RULES,
 )
 define(
@@ -278,6 +283,8 @@ define(
         "margin": float,
         "margin_share": float,
         "temperature": float,
+        "looseness": floats("M", optional=True),
+        "overshoot": float,
         "margin_share_of_one": float,
         "moved": floats("B", "P", written=True),
         "surplus": floats("B", written=True),

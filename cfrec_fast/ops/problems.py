@@ -97,10 +97,15 @@ class Problems:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
         torch.ops.cfrec.grams(**self.arguments, grams=out)
 
-    def compliance(self, destination: Tensor) -> Tensor:
-        """How far each row's score yields to a push by moving these vectors, at the row's `destination`."""
+    def compliance(self, destination: Tensor, looseness: Tensor | None = None) -> Tensor:
+        """How far each row's score yields to a push by moving these vectors, at the row's `destination`.
+
+        `looseness` receives how far each vector yields in an average direction.
+        """
         compliance = torch.zeros_like(self.loss.target)
-        torch.ops.cfrec.compliance(**self.arguments, destination=destination, compliance=compliance)
+        torch.ops.cfrec.compliance(
+            **self.arguments, destination=destination, compliance=compliance, looseness=looseness
+        )
         return compliance
 
     def newton_step(

@@ -13,6 +13,8 @@ from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.signature import call
 
 TEMPERATURE = 0.03
+# The items' feedback is the largest cause of a retraining's overshoot, but other users add to it.
+OVERSHOOT = 1.15
 
 
 class Margin(NamedTuple):
@@ -53,6 +55,8 @@ class Refit:
     """For models that have not converged: treat the trained vectors as stationary all the same."""
     margins: tuple[float, float] | None = None
     """In place of the usual ones: the least lead, in units, and the share of the gap's change on top."""
+    looseness: Tensor | None = None
+    """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
 
     def search(
         self,
@@ -84,6 +88,8 @@ class Refit:
             margin_share=caution * share,
             temperature=TEMPERATURE * self.unit,
             margin_share_of_one=caution * share_of_one,
+            looseness=self.looseness,
+            overshoot=OVERSHOOT * min(caution, 1.0),
             moved=moved,
             surplus=surplus,
         )

@@ -88,27 +88,33 @@ struct Grams : BlockKernel {
 
 // How far each row's score yields to a push on it, by moving this side's vector:
 // h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to compliance[destination[row]].
+// If asked for, looseness = tr(B⁻¹)/size = (1 − Σ w·l/size)/λ, which holds where there is no precision.
 struct Compliance : BlockKernel {
   const int32_t* destination;
-  float* compliance;
+  float *compliance, *looseness;
 
   explicit Compliance(const Arguments& args)
       : BlockKernel(args),
         destination(args.pointer<int32_t>("destination")),
-        compliance(args.pointer<float>("compliance")) {}
+        compliance(args.pointer<float>("compliance")),
+        looseness(args.pointer<float>("looseness")) {}
 
   CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
     const Rows& rows = work.rows;
     const int count = problem.length[index] * problem.per;
     if (count == 0) return;
     build_block(team, work, index);
-    work.block.factor(team, work.block.u, problem.penalty(problem.length[index]) + problem.damping);
+    const float penalty = problem.penalty(problem.length[index]) + problem.damping;
+    work.block.factor(team, work.block.u, penalty);
+    float pinned = 0.f;
     const auto finish = [&](int done) CF_LAMBDA {
       const Matrix jacobian = rows.columns.jacobian();
-      each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      pinned += sum(team, rows.count, [&](int r) CF_LAMBDA {
         const Lanes leverage =
             work.block.whiten([&](int k) CF_LAMBDA { return load(jacobian[k] + r); }, jacobian, r);
-        store(rows.slope + r, leverage / larger(1.f - load(rows.bend + r) * leverage, splat(1e-3f)));
+        const Lanes share = load(rows.bend + r) * leverage;
+        store(rows.slope + r, leverage / larger(1.f - share, splat(1e-3f)));
+        return share;
       });
       const int32_t* to = destination + problem.begin[index] * problem.per + done;
       each(team, rows.count, [&](int r) CF_LAMBDA { compliance[to[r]] = rows.slope[r]; });
@@ -118,6 +124,8 @@ struct Compliance : BlockKernel {
     } else {
       each_stretch(team, work.rows, index, problem.table, nullptr, finish);
     }
+    if (looseness)
+      once(team, [&]() CF_LAMBDA { looseness[index] = (1.f - pinned / problem.head.size) / penalty; });
   }
 };
 

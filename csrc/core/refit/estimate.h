@@ -10,22 +10,24 @@ namespace cfrec::CFREC_LEVEL {
 
 struct RefitSettings {
   Problem problem;
-  const float* compliance;
+  const float *compliance, *looseness;
   Opinion opinions[2];
   int opinion_count;
   bool anchored;
   Margin margin;
-  float temperature;
+  float temperature, overshoot;
 
   explicit RefitSettings(const Arguments& args)
       : problem(args),
         compliance(args.pointer<float>("compliance")),
+        looseness(args.pointer<float>("looseness")),
         opinions{Opinion::read(args, 0), Opinion::read(args, args.size("opinions", 0) - 1)},
         opinion_count(args.size("opinions", 0)),
         anchored(args.number("anchored")),
         margin{float(args.number("margin")), float(args.number("margin_share")),
                float(args.number("margin_share_of_one"))},
-        temperature(args.number("temperature")) {}
+        temperature(args.number("temperature")),
+        overshoot(args.number("overshoot")) {}
 };
 
 template <bool kIsExact>
@@ -36,7 +38,8 @@ struct Estimate {
   const RefitSettings& settings;
   int length, absent = 0;
   bool at_trained_vector = true;
-  float *trained_scores, *pool_work, *moved;
+  float amplification = 1.f;
+  float *trained_scores, *pool_work, *amplified, *moved;
   LinearModel linear;
   Descent descent;
   Yielding loss;
@@ -49,6 +52,7 @@ struct Estimate {
         length(length),
         trained_scores(scratch.take(pool)),
         pool_work(scratch.take(pool)),
+        amplified(scratch.take(pool)),
         moved(scratch.take(size())),
         linear(scratch, size(), length * per(), pool, 3 * largest_set * per()),
         descent(scratch, settings.problem.head, length * per()),
@@ -71,6 +75,7 @@ struct Estimate {
     rows.linearise(team, rows.vector, relu(), pool_size);
     copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
     loss.begin(team, rows, settings.compliance ? settings.compliance + problem.begin[user] * per() : nullptr);
+    if (kExact && settings.looseness) find_amplification(team, user);
     const float condition = factor_system(team);
     if constexpr (!kExact) factor.invert(team, descent.inverse, linear.z);
     linear.begin(team, factor, rows.columns);
@@ -95,7 +100,8 @@ struct Estimate {
 
   // The open interaction whose removal does most for the goal.
   CF_FUNCTION Best best_removal(Team team, const Goal& goal, const float* open) const {
-    goal.soft_gradient(team, linear.scores(), settings.temperature, pool_work);
+    goal.soft_gradient(team, less_favourable(team, goal, linear.scores(), absent), settings.temperature,
+                       pool_work);
     linear.set_objective(team, pool_work);
     if (per() > 1)
       each_lanes(team, rows.count, [&](int r) CF_LAMBDA { store(descent.pull + r, linear.gain(r)); });
@@ -108,20 +114,20 @@ struct Estimate {
     });
   }
 
-  CF_INLINE Verdict guess(const Goal& goal) const {
-    return goal.judge(linear.scores(), trained_scores, settings.margin.for_size(absent));
+  CF_INLINE Verdict guess(Team team, const Goal& goal) const {
+    return weigh(team, goal, linear.scores(), absent);
   }
 
   CF_FUNCTION Verdict guess_return(Team team, const Goal& goal, int interaction) const {
     copy(team, pool_work, linear.scores(), linear.pool);
     for (int i = 0; i < per(); ++i) linear.preview_return(team, interaction * per() + i, pool_work);
-    return goal.judge(pool_work, trained_scores, settings.margin.for_size(absent - 1));
+    return weigh(team, goal, pool_work, absent - 1);
   }
 
   // The worse verdict of the refits. The second is spared if the first neither accepts the set nor gives it
   // a lead above `lead_worth_knowing`.
   CF_FUNCTION Verdict judge(Team team, const Goal& goal, float lead_worth_knowing) {
-    if constexpr (kExact) return guess(goal);
+    if constexpr (kExact) return guess(team, goal);
     const Columns& columns = rows.columns;
     Verdict verdict{kInfinity, kInfinity};
     for (int i = 0; i < settings.opinion_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
@@ -171,6 +177,42 @@ struct Estimate {
   CF_ANYWHERE Scratch& with_inverse(Scratch& scratch) {
     descent.inverse = scratch.matrix(kExact ? 0 : size(), size());
     return scratch;
+  }
+
+  // When the vector moves, each residual turns its item's factors after it, which draws the vector further.
+  // That cancels about Σ slope²·looseness of λ, so a real retraining moves further than the user problem
+  // does.
+  CF_INLINE void find_amplification(Team team, int64_t user) {
+    const int32_t* items = settings.problem.rows + settings.problem.begin[user];
+    const float cancelled = sum(team, length, [&](int r) CF_LAMBDA {
+      const Lanes slope = load(rows.slope + r);
+      return slope * slope * per_lane([&](int lane) CF_LAMBDA {
+               return settings.looseness[items[least(r + lane, length - 1)]];
+             });
+    });
+    amplification =
+        1.f / most(1.f - settings.overshoot * cancelled / settings.problem.penalty(length), 0.25f);
+  }
+
+  // A set has to win both at the user problem's solution and at the amplified one, where a third item may
+  // lead.
+  CF_INLINE const float* less_favourable(Team team, const Goal& goal, const float* scores,
+                                         int set_size) const {
+    if (amplification == 1.f) return scores;
+    each_lanes(team, linear.pool, [&](int i) CF_LAMBDA {
+      const Lanes trained = load(trained_scores + i);
+      store(amplified + i, trained + amplification * (load(scores + i) - trained));
+    });
+    const Margin margin = settings.margin.for_size(set_size);
+    return goal.judge(amplified, trained_scores, margin).surplus <
+                   goal.judge(scores, trained_scores, margin).surplus
+               ? amplified
+               : scores;
+  }
+
+  CF_INLINE Verdict weigh(Team team, const Goal& goal, const float* scores, int set_size) const {
+    return goal.judge(less_favourable(team, goal, scores, set_size), trained_scores,
+                      settings.margin.for_size(set_size));
   }
 
   CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.opinions[0].softness); }

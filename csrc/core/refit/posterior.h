@@ -104,7 +104,7 @@ struct PosteriorEstimate {
     });
   }
 
-  CF_INLINE Verdict guess(const Goal& goal) const {
+  CF_INLINE Verdict guess(Team, const Goal& goal) const {
     return goal.judge(scores, trained_scores, settings.margin);
   }
 
@@ -118,7 +118,7 @@ struct PosteriorEstimate {
     return goal.judge(pool_work, trained_scores, settings.margin);
   }
 
-  CF_INLINE Verdict judge(Team, const Goal& goal, float) const { return guess(goal); }
+  CF_INLINE Verdict judge(Team team, const Goal& goal, float) const { return guess(team, goal); }
 
   CF_INLINE Verdict try_return(Team team, const Goal&, int interaction, Verdict guessed) {
     if (guessed.accepted()) toggle(team, interaction, -1.f);

@@ -114,7 +114,7 @@ struct RefitSearch {
   CF_INLINE int linear_size(Team team, Work& work, const Goal& goal, int limit) const {
     start_over(team, work);
     while (work.size < limit && remove_next(team, work, goal)) {
-      if (work.estimate.guess(goal).accepted()) return work.size;
+      if (work.estimate.guess(team, goal).accepted()) return work.size;
     }
     return limit + 1;
   }
@@ -127,7 +127,7 @@ struct RefitSearch {
       const bool stuck = !remove_next(team, work, goal);
       if (work.size == judged) break;
       if constexpr (!kExact) {
-        const bool close = work.estimate.guess(goal).surplus > -settings.margin.base;
+        const bool close = work.estimate.guess(team, goal).surplus > -settings.margin.base;
         const bool overdue =
             work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
         if (stuck && !close && !overdue) break;
