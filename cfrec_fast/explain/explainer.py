@@ -157,13 +157,14 @@ class Explainer:
         if users is None and isinstance(histories, dict):
             users = list(histories)
         question = self._question(users, given, candidates)
-        question = replace(
-            question,
-            removable=self._removable(removable, self.model.data if given is None else given),
-            item=self._one_item_each("item", item, len(question)),
-            top_n=None if top_n is None else limits.check("top_n", top_n),
-            target=self._one_item_each("target", target, len(question)),
-        )
+        if removable is not None or top_n is not None or target is not None:
+            question = replace(
+                question,
+                removable=self._removable(removable, self.model.data if given is None else given),
+                item=self._one_item_each("item", item, len(question)),
+                top_n=None if top_n is None else limits.check("top_n", top_n),
+                target=self._one_item_each("target", target, len(question)),
+            )
 
         tables, done = [], 0
         reach = max(self.k, question.top_n or 0)

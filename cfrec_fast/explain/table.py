@@ -31,8 +31,9 @@ class Tabulator:
         problems, answers, count = question.problems, outcome.answers, len(question)
         sizes, lead = _array(answers.size), _array(answers.lead)
         removed = problems.loss.items.index_select(0, answers.interactions(problems.spans))
-        replacement = np.where(sizes > 0, _array(outcome.replacement), -1)
-        items = self._items(np.concatenate([_array(outcome.item), replacement, _array(removed)]))
+        rows = np.concatenate([_array(outcome.item), _array(outcome.replacement), _array(removed)])
+        rows[count : 2 * count][sizes == 0] = -1
+        items = self._items(rows)
         user_ids = (self.data if histories is None else histories).user_ids
         columns = {
             "user": _arrow(user_ids[_array(question.users)]),
@@ -49,9 +50,9 @@ class Tabulator:
         if outcome.certified is not None:
             columns["certified"] = _arrow(_array(outcome.certified))
         if histories is not None:
-            rows, lengths = problems.spans.indices(), _array(problems.spans.length)
-            columns["history"] = _lists(lengths, self._items(_array(problems.loss.items[rows])))
-            columns["history_values"] = _lists(lengths, _arrow(histories.values[_array(rows)]))
+            own, lengths = problems.spans.indices(), _array(problems.spans.length)
+            columns["history"] = _lists(lengths, self._items(_array(problems.loss.items[own])))
+            columns["history_values"] = _lists(lengths, _arrow(histories.values[_array(own)]))
         if restricted:
             columns["restricted"] = _arrow(np.ones(count, bool))
         return pa.Table.from_arrays(list(columns.values()), list(columns))

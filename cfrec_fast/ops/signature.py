@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native
@@ -17,7 +17,7 @@ Size = str | int | Callable[[Sizes], int]
 Rule = tuple[Callable[[Sizes], bool], str]
 
 _LIBRARY = torch.library.Library("cfrec", "DEF")
-_OPERATORS: dict[str, tuple[Callable[..., None], Callable[..., Any]]] = {}
+_KERNELS: dict[str, "_Kernel"] = {}
 _SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", list: "int[]"}
 # More than any GPU runs at once; the back ends size their scratch by these.
 _LISTED_LENGTHS = 4096
@@ -50,7 +50,7 @@ def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     known = tensor.__dict__.get("_cfrec_range")
     if known is None or version is None or known[0] != version:
         few = tensor.dim() == 1 and tensor.numel() <= _QUICKER_AS_LIST
-        values = tensor.tolist() if few else [extreme.item() for extreme in torch.aminmax(tensor)]
+        values = tensor.tolist() if few else [int(extreme) for extreme in torch.aminmax(tensor)]
         known = tensor.__dict__["_cfrec_range"] = (version, (min(values), max(values)))
     return known[1]
 
@@ -75,17 +75,18 @@ def define(
         else:
             fields.append(f"{_SCHEMA_TYPES[kind]} {field}")
     _LIBRARY.define(f"{name}({', '.join(fields)}) -> ()")
-    kernel = _Kernel(name, arguments, list(rules), ragged)
+    kernel = _KERNELS[name] = _Kernel(name, arguments, list(rules), ragged)
     for backend in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, kernel.run, backend)
+        _LIBRARY.impl(name, lambda *given: kernel.run(dict(zip(arguments, given, strict=True))), backend)
     _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    _OPERATORS[name] = getattr(torch.ops.cfrec, name).default, itemgetter(*arguments)
 
 
 def call(name: str, /, **arguments: Any) -> None:
-    """`torch.ops.cfrec.<name>(**arguments)` for calls on one user's path: torch is slow to match keywords."""
-    operator, in_order = _OPERATORS[name]
-    operator(*in_order(arguments))
+    """`torch.ops.cfrec.<name>` with all its checks, less the dispatcher, which costs as much as one user."""
+    if is_in_torch_dispatch_mode():
+        getattr(torch.ops.cfrec, name)(**arguments)
+    else:
+        _KERNELS[name].run(arguments)
 
 
 class _Layout(NamedTuple):
@@ -100,14 +101,12 @@ class _Layout(NamedTuple):
 class _Kernel:
     def __init__(self, name: str, arguments: dict[str, Array | type], rules: list[Rule], ragged: bool):
         self.name, self.rules, self.ragged = name, rules, ragged
-        self.fields = list(arguments)
         self.arrays = {field: kind for field, kind in arguments.items() if isinstance(kind, Array)}
         self.lists = [field for field, kind in arguments.items() if kind is list]
         self.counts = [field for field, kind in arguments.items() if kind in (int, bool)]
         self.layouts: dict[tuple[Any, ...], _Layout] = {}
 
-    def run(self, *arguments: Any) -> None:
-        given = dict(zip(self.fields, arguments, strict=True))
+    def run(self, given: dict[str, Any]) -> None:
         values, key = dict(given), [given[field] for field in self.counts]
         for field in self.lists:
             values[field] = 0, tuple(given[field])
