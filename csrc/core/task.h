@@ -7,6 +7,10 @@
 #include "bindings/arguments.h"
 #include "core/collective.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace cfrec::CFREC_LEVEL {
 
 // Rows of numbers whose columns lie across the lanes.
@@ -38,6 +42,15 @@ class Scratch {
     const uintptr_t address = fits ? uintptr_t(fast_) + used_.fast : uintptr_t(slow_) + used_.slow;
     used_.fast += fits ? bytes : 0;
     used_.slow += fits ? 0 : bytes;
+#ifdef __SANITIZE_ADDRESS__
+    // All arrays lie in one allocation, so AddressSanitizer sees an overrun only with a fence behind each.
+    constexpr size_t kFence = 256;
+    if (slow_) {
+      ASAN_UNPOISON_MEMORY_REGION(slow_ + used_.slow - bytes, bytes);
+      ASAN_POISON_MEMORY_REGION(slow_ + used_.slow, kFence);
+    }
+    used_.slow += kFence;
+#endif
     return reinterpret_cast<T*>(address);
   }
 
