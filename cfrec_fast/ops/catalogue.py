@@ -9,6 +9,7 @@ from cfrec_fast.ops.signature import call
 
 _ROUNDING = 1e-4
 _SAMPLED_USERS = 1024
+_ITEMS_AT_ONCE = 65_536
 
 
 class Prospects:
@@ -26,15 +27,18 @@ class Prospects:
         first = sum(head.widths[:1])
         vectors = users.vectors[:: -(-len(users) // _SAMPLED_USERS) or 1, : head.features.shape[1] - first]
         typical, self.centre = vectors.mean(0), head.features.mean(0)
-        lifted, linear = (head.features - self.centre).tensor_split([first], 1)
-        squares = linear.square()
-        spread = squares.mean(0).sqrt()
+        pieces = head.features.split(_ITEMS_AT_ONCE)
+        variance = torch.stack([(piece - self.centre)[:, first:].square().sum(0) for piece in pieces]).sum(0)
+        spread = (variance / len(head.bias)).sqrt()
         spread = spread / ((vectors - typical) * spread).norm(dim=1).median().clamp(min=1e-10)
-        self.radius = (squares / spread.square().clamp(min=1e-30)).sum(1).sqrt()
-        self.hope = head.bias + (linear * typical).sum(1) + self.radius
-        if first:
-            low, high = head.slope_range()
-            self.hope += torch.maximum(lifted * low, lifted * high).sum(1)
+        low, high = head.slope_range()
+        radii, rises = [], []
+        for piece in pieces:
+            lifted, linear = (piece - self.centre).tensor_split([first], 1)
+            radii.append((linear / spread.clamp(min=1e-15)).norm(dim=1))
+            rises.append((linear * typical).sum(1) + torch.maximum(lifted * low, lifted * high).sum(1))
+        self.radius = torch.cat(radii)
+        self.hope = head.bias + torch.cat(rises) + self.radius
         self.typical, self.spread = pad(typical, 32), pad(spread, 32)
         self.order = self.hope.sort(descending=True, stable=True).indices
 

@@ -31,18 +31,16 @@ struct ConjugateGradient {
     return even + odd;
   }
 
-  template <class A, class B>
-  CF_INLINE static double dot_wide(const A* a, const B* b, int count) {
-    const auto wide = [](const auto* from) CF_LAMBDA {
-      if constexpr (sizeof *from == sizeof(float)) {
-        return widen(load(from));
-      } else {
-        return load(from);
-      }
-    };
+  // The float64 vectors here are zero past their end, and float32 ones are masked.
+  template <class A>
+  CF_INLINE static double dot_wide(const A* a, const double* b, int count) {
     WideLanes partial{};
     for (int k = 0; k < count; k += kLanes) {
-      partial += widen(positions(k)) < double(count) ? wide(a + k) * wide(b + k) : WideLanes{};
+      if constexpr (std::is_same_v<A, float>) {
+        partial += widen(before(k, count, load(a + k))) * load(b + k);
+      } else {
+        partial += load(a + k) * load(b + k);
+      }
     }
     return lane_sum(partial);
   }
@@ -51,7 +49,9 @@ struct ConjugateGradient {
   CF_FUNCTION bool solve(Team team, const Rows& rows, float shift, const float* right,
                          const Cholesky* factor) const {
     const int size = rows.problem.head.size;
-    each(team, size, [&](int k) CF_LAMBDA { solution[k] = direction[k] = 0, residual[k] = right[k]; });
+    each(team, whole_lanes(size), [&](int k) CF_LAMBDA {
+      solution[k] = direction[k] = image[k] = 0, residual[k] = k < size ? right[k] : 0.f;
+    });
     const double goal = kTolerance * kTolerance * dot_wide(residual, residual, size);
     double previous = 1;
     for (int step = 0; step < 20 * size + 100; ++step) {
@@ -59,7 +59,7 @@ struct ConjugateGradient {
       if (!(remaining > goal)) return remaining <= goal;
       each(team, size, [&](int k) CF_LAMBDA { preconditioned[k] = residual[k]; });
       if (factor) factor->solve(team, preconditioned);
-      const double alignment = dot_wide(residual, preconditioned, size);
+      const double alignment = dot_wide(preconditioned, residual, size);
       each(team, size,
            [&](int k) CF_LAMBDA { direction[k] = preconditioned[k] + alignment / previous * direction[k]; });
       multiply(team, rows, shift);

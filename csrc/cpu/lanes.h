@@ -32,7 +32,6 @@ constexpr int kLanes = 4, kAccumulators = 12, kPack = 1;
 #endif
 
 using Lanes = float __attribute__((vector_size(4 * kLanes)));
-using WideLanes = double __attribute__((vector_size(8 * kLanes)));
 using Mask = int32_t __attribute__((vector_size(4 * kLanes)));
 
 CF_INLINE Lanes load(const float* from) {
@@ -48,15 +47,7 @@ CF_INLINE Lanes load_flags(const uint8_t* from) {
   for (int lane = 0; lane < kLanes; ++lane) flags[lane] = from[lane];
   return __builtin_convertvector(flags, Lanes);
 }
-CF_INLINE WideLanes load(const double* from) {
-  WideLanes x;
-  std::memcpy(&x, from, sizeof x);
-  return x;
-}
-CF_INLINE void store(double* to, WideLanes x) { std::memcpy(to, &x, sizeof x); }
 CF_INLINE Lanes splat(float x) { return x - Lanes{}; }
-CF_INLINE WideLanes widen(Lanes x) { return __builtin_convertvector(x, WideLanes); }
-CF_INLINE Lanes narrow(WideLanes x) { return __builtin_convertvector(x, Lanes); }
 
 template <class Value>
 CF_INLINE Lanes per_lane(Value value) {
@@ -164,11 +155,6 @@ CF_INLINE void add_lane_sums(Lanes (&x)[kCount], float* tile, int stride) {
 CF_INLINE float lane_sum(Lanes x) {
   add_neighbours<1>(&x);
   return x[0];
-}
-CF_INLINE double lane_sum(WideLanes x) {
-  double sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
-  return sum;
 }
 CF_INLINE float lane_max(Lanes x) {
   CF_UNROLL

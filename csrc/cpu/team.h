@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/wide_lanes.h"
 
 namespace cfrec::CFREC_LEVEL {
 

@@ -6,6 +6,7 @@
 #include <barrier>
 
 #include "cpu/lanes.h"
+#include "cpu/wide_lanes.h"
 
 namespace cfrec::CFREC_LEVEL {
 
