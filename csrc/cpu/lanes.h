@@ -51,7 +51,7 @@ CF_INLINE Lanes splat(float x) { return x - Lanes{}; }
 
 template <class Value>
 CF_INLINE Lanes per_lane(Value value) {
-  Lanes x;
+  Lanes x{};
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = value(lane);
   return x;
 }
