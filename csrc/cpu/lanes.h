@@ -109,7 +109,11 @@ CF_INLINE Lanes decay(Lanes x) {
 // Every other number of a followed by b. Sums and transposes are rounds of this.
 template <int kFirst, int... kLane>
 CF_INLINE Lanes alternate(Lanes a, Lanes b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+#else
   return __builtin_shuffle(a, b, Mask{(2 * kLane + kFirst)...});
+#endif
 }
 CF_INLINE Lanes evens(Lanes a, Lanes b) {
   return alternate<0>(a, b, std::make_integer_sequence<int, kLanes>());
