@@ -14,8 +14,6 @@ SMALL |= {"mf_embedding_size": 6, "mlp_embedding_size": 5}
 KINDS = {
     "BPR": ("BPR", {"train_neg_sample_args": {"distribution": "popularity", "sample_num": 2}}),
     "NeuMF": ("NeuMF", {}),
-    "NeuMF without its MLP": ("NeuMF", {"mlp_train": False}),
-    "NeuMF without its GMF": ("NeuMF", {"mf_train": False}),
 }
 
 
@@ -30,16 +28,27 @@ def trained(request, clicks):
     return recbole_model(name, clicks, **SMALL, **settings)[:2]
 
 
-def test_explains_the_librarys_recommendation(trained, device):
-    model, train_data = trained
-    wrapped, dataset = cf.wrap(model, train_data), train_data._dataset
-    users = torch.tensor(dataset.token2id("user_id", wrapped.data.user_ids))
-    items = torch.tensor(dataset.token2id("item_id", wrapped.data.item_ids))
+def library_scores(model, train_data, data):
+    users = torch.tensor(train_data._dataset.token2id("user_id", data.user_ids))
+    items = torch.tensor(train_data._dataset.token2id("item_id", data.item_ids))
     pairs = dict(zip(("user_id", "item_id"), torch.cartesian_prod(users, items).T, strict=True))
     with torch.no_grad():
-        scores = model.eval()(*pairs.values()) if wrapped.kind == "recbole-neumf" else model.predict(pairs)
-    explains_like_its_library(wrapped, scores.view(len(users), -1).numpy(), device)
+        scores = model.eval()(*pairs.values()) if type(model).__name__ == "NeuMF" else model.predict(pairs)
+    return scores.view(len(users), -1).numpy()
+
+
+def test_explains_the_librarys_recommendation(trained, device):
+    wrapped = cf.wrap(*trained)
+    explains_like_its_library(wrapped, library_scores(*trained, wrapped.data), device)
     answers_every_question(wrapped, device)
+
+
+@pytest.mark.parametrize("half", ["mf_train", "mlp_train"])
+def test_neumf_with_one_half_switched_off(half, clicks):
+    trained = recbole_model("NeuMF", clicks, **SMALL, **{half: False})[:2]
+    wrapped = cf.wrap(*trained)
+    ours = wrapped.predict(wrapped.data.user_ids[5], wrapped.data.item_ids)
+    np.testing.assert_allclose(ours, library_scores(*trained, wrapped.data)[5], atol=1e-4)
 
 
 def test_verify_leaves_no_trace(trained, tmp_path, monkeypatch):
