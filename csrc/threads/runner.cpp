@@ -14,7 +14,7 @@ struct Runner {
     if (queue.count == 0) return;
     const size_t bytes = scratch_bytes(task, queue, 0, 0).slow;
     char* memory = args.allocate(bytes);
-    std::memset(memory, 0xff, bytes);  // NaNs, so that reading what nobody wrote shows too
+    if (bytes) std::memset(memory, 0xff, bytes);  // NaNs, so that reading what nobody wrote shows too
     std::barrier<> barrier(Team::kThreads);
     float exchange[2 * Team::kGroups];
     std::jthread members[Team::kThreads];
