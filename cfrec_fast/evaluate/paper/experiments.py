@@ -23,7 +23,7 @@ from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import CPU, Model
-from cfrec_fast.models.file import load
+from cfrec_fast.models.file import MODELS, load
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops.native import Device
 
@@ -53,7 +53,7 @@ class Experiments:
         for done, study in enumerate(studies):
             progress.report("Judging the explainers", done, len(studies))
             if not self.is_done(study):
-                text = json.dumps(self._judge(study, load(self._model_path(study))))
+                text = json.dumps(self._judge(study, load(self._model_path(study), MODELS)))
                 with replacing(self._rows_path(study)) as temporary:
                     temporary.write_text(text, "utf-8")
             rows += json.loads(self._rows_path(study).read_text("utf-8"))
