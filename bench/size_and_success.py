@@ -1,4 +1,4 @@
-"""Draws docs/size-and-success.png: `python bench/size_and_success.py`, with ../shared and tests/ on the path."""
+"""Draws docs/size-and-success.png. Run it with ../shared present and tests/ on the path."""
 
 from pathlib import Path
 

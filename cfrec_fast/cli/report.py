@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -36,7 +36,7 @@ def report(
     why = cf.read_explanations(explanations)
     users = user_list(np.unique(why.table["user"].to_pylist()), user) if user else None
     allowed = item_list(model.data, candidates) if candidates else None
-    shared = {"candidates": allowed, "seed": seed, "device": device}
+    shared: dict[str, Any] = {"candidates": allowed, "seed": seed, "device": device}
     verification = None if verify is None else cf.verify(model, why, sample=verify, **shared)
     cf.write_report(model, why, output, verification=verification, sample=sample, users=users, **shared)
     terminal.say(f"Wrote {output}.")
