@@ -59,9 +59,11 @@ def test_mf_from_other_initial_weights(name, report):
 def test_weak_tastes(kind, report):
     model = trained(kind, "yelp-core40")
     why = explained(model)
-    refit, accent = (cf.verify(model, e, device="cpu") for e in (why, explained(model, method="accent")))
+    refit, accent = (
+        cf.verify(model, e, group=3, device="cpu") for e in (why, explained(model, method="accent"))
+    )
     found = np.array([one.status == "found" for one in why])[refit.indices]
-    check = f"refit, default {kind}, yelp-core40"
+    check = f"refit, default {kind}, yelp-core40, 3 to a retraining"
     report(at_least(f"{check}: `found` sets that hold", refit.holds[found].mean(), 0.9, found.mean()))
     met = refit.esp > accent.esp
     report(
@@ -99,6 +101,12 @@ def test_certify(report):
     model = trained("ncf-converged", "ml-100k-accent")
     why = explained(model, 452, certify=True)
     certified = np.array([bool(one.certified) for one in why])
-    holds = cf.verify(model, why[certified], steps=2 * WARM_STEPS["NCF"], device="cpu").holds
+    holds = cf.verify(model, why[certified], steps=2 * WARM_STEPS["NCF"], group=3, device="cpu").holds
     report(at_least("certify, ncf-converged: users certified", certified.mean(), 0.95, share_explained(why)))
-    report(at_least("certify, ncf-converged: of those, hold under twice the steps", holds.mean(), 0.97))
+    report(
+        at_least(
+            "certify, ncf-converged: of those, hold under twice the steps, 3 to a retraining",
+            holds.mean(),
+            0.97,
+        )
+    )

@@ -19,7 +19,7 @@ def with_sets(model, count):
 
 def test_groups(report):
     model = trained("MF", "ml-100k")
-    why = with_sets(model, 400)
+    why = with_sets(model, 300)
     alone, grouped = (cf.verify(model, why, group=group, device="cpu").holds for group in (1, 10))
     report(
         at_least("verify, MF, ml-100k: the same verdicts in groups of 10", (alone == grouped).mean(), 0.97)
@@ -29,12 +29,16 @@ def test_groups(report):
 @pytest.mark.parametrize(("kind", "name"), MODELS)
 def test_doubled_steps(kind, name, report):
     model = trained(kind, name)
-    why = with_sets(model, 200)
+    why = with_sets(model, 300)
     doubled = 2 * WARM_STEPS["MF" if kind == "MF" else "NCF"]
-    usual, longer = (cf.verify(model, why, steps=steps, device="cpu").holds for steps in (None, doubled))
+    usual, longer = (
+        cf.verify(model, why, steps=steps, group=10, device="cpu").holds for steps in (None, doubled)
+    )
     report(
         at_most(
-            f"verify, {kind}, {name}: verdicts changed by twice the steps", (usual != longer).mean(), 0.03
+            f"verify, {kind}, {name}: verdicts changed by twice the steps, in groups of 10",
+            (usual != longer).mean(),
+            0.03,
         )
     )
 
