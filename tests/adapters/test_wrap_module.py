@@ -42,11 +42,12 @@ class Factors(nn.Module):
         return self.finish(products.sum(1, keepdim=True) + self.user_bias(users))
 
 
-def train(module, data, loss="mse"):
+def train(module, data, loss, rate=0.2, steps=300):
     users, items = torch.tensor(data.user_ids[data.users]), torch.tensor(data.item_ids[data.items])
-    optimizer = torch.optim.Adam(module.parameters(), lr=0.05, weight_decay=2e-3 if loss == "mse" else 3e-4)
+    optimizer = torch.optim.Adam(module.parameters(), lr=rate, weight_decay=2e-3 if loss == "mse" else 3e-4)
     generator = torch.Generator().manual_seed(0)
-    for _ in range(150):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
         scores = module(users, items)[:, 0]
         negatives = module(users, torch.randint(1, 81, items.shape, generator=generator))[:, 0]
         optimizer.zero_grad()
@@ -57,6 +58,7 @@ def train(module, data, loss="mse"):
         else:
             (-(scores.log() + (1 - negatives).log()).mean() / 2).backward()
         optimizer.step()
+        schedule.step()
     return module
 
 
@@ -90,7 +92,9 @@ def test_refit_holds(wrapped):
 def test_losses(ratings, loss, finish):
     module = train(Factors(finish), ratings, loss)
     before = [tensor.clone() for tensor in module.parameters()]
-    wrapped = cf.wrap(module, ratings, loss=loss, retrain=lambda copy, data: train(copy, data, loss))
+    wrapped = cf.wrap(
+        module, ratings, loss=loss, retrain=lambda copy, data: train(copy, data, loss, 0.02, 100)
+    )
     why = cf.Explainer(wrapped, max_size=10).explain(ratings.user_ids[:16])
     checked = cf.verify(wrapped, why, group=8)
     assert checked.displaced.mean() > max(0.5, checked.placebo)
