@@ -123,7 +123,7 @@ def _identity(explainer: Explainer, plan: Plan) -> dict[str, Any]:
         "model": explainer.model.fingerprint(),
         "version": __version__,
         "settings": json.dumps(explainer.settings, sort_keys=True),
-        "function": os.urandom(8).hex() if callable(explainer.scope) or callable(explainer.search) else None,
+        "function": os.urandom(8).hex() if explainer.has_callers_function else None,
         "users": _digest(users),
         "question": {name: _digest(value) for name, value in question.items()},
         "shard_size": plan.shard_size,

@@ -17,16 +17,14 @@ from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.certify import certify as certify_by_retraining
 from cfrec_fast.explain.claims import Claims, Seen, after_folding_in, after_retraining
 from cfrec_fast.explain.custom import (
-    CustomInfluence,
     InfluenceFunction,
     SearchFunction,
     custom_search,
-    name_of,
 )
-from cfrec_fast.explain.data_influence import DATA_INFLUENCES, DEFAULT_STEPS, DataInfluence
-from cfrec_fast.explain.greedy import SEARCHES, greedy_search
+from cfrec_fast.explain.greedy import greedy_search
 from cfrec_fast.explain.histories import as_histories
-from cfrec_fast.explain.influence import ESTIMATORS, Estimator
+from cfrec_fast.explain.influence import Estimator
+from cfrec_fast.explain.method import Method
 from cfrec_fast.explain.question import Outcome, Question
 from cfrec_fast.explain.refit import refit_search
 from cfrec_fast.explain.results import Explanations
@@ -38,15 +36,7 @@ from cfrec_fast.models.scorer import Recommendations
 from cfrec_fast.ops import native
 from cfrec_fast.ops.refit import Refit
 
-METHODS = {
-    "refit": ("user", None),
-    "accent": ("pair", "iterative"),
-    "fia": ("pair", "greedy"),
-    "db-fm": ("data", "iterative"),
-}
-"""Each method's influence and search. Refit has a search of its own."""
 DEFAULT_TOP_N = 10
-_REFIT_MAX_SIZE = 50
 _USERS_PER_BATCH = {"cpu": 1 << 13, "cuda": 1 << 19}
 
 
@@ -80,34 +70,11 @@ class Explainer:
         self._rebuild = partial(
             type(self), self.model, method, device=device, margin=margin, steps=steps, **asked
         )
-        self.method = _one_of("method", method, METHODS)
-        usual_influence, usual_search = METHODS[method]
-        if usual_influence == "pair" and not model.states_items:
-            usual_influence = "user"
-        self.scope = influence or usual_influence
-        if not callable(self.scope):
-            _one_of("influence", self.scope, [*ESTIMATORS, *DATA_INFLUENCES])
-        self.search = search or usual_search or ("iterative" if influence else None)
-        if self.search:
-            if not callable(self.search):
-                _one_of("search", self.search, SEARCHES)
-            if method == "refit" or (self.scope, self.search) != METHODS[method]:
-                self.method = f"{name_of(self.scope)}+{name_of(self.search)}"
-            self._require_usable_influence()
-        self.steps = None if steps is None else checks.whole("steps", steps)
-        if self.scope in DATA_INFLUENCES:
-            self.steps = self.steps or DEFAULT_STEPS.get(self.model.kind)
-        elif self.steps:
-            raise InputError("steps= belongs to data-based influence. Add influence='data', or leave it out.")
+        self._method = Method(self.model, method, influence, search, steps)
+        self.method, self.steps = self._method.name, self._method.steps
+        self.has_callers_function = self._method.has_callers_function
         self.k = limits.check("k", k, least=2)
-        longest = limits.LIMITS["history"]
-        self.max_size = (
-            min(checks.whole("max_size", max_size), longest)
-            if max_size is not None
-            else longest
-            if self.search
-            else _REFIT_MAX_SIZE
-        )
+        self.max_size = self._method.max_size(max_size)
         self.margin = checks.positive("margin", margin, or_zero=True)
         self.device = native.choose_device(device)
         self._scorer = self.model.scorer(self.device)
@@ -144,7 +111,7 @@ class Explainer:
         certify: check each set by retraining, and repair those that fail.
         """
         if item is not None or top_n is not None or target is not None:
-            if self.search:
+            if self._method.search:
                 raise InputError(f"item=, top_n= and target= need method='refit', not {self.method!r}.")
             if target is not None and (item is not None or top_n is not None):
                 raise InputError(
@@ -212,22 +179,9 @@ class Explainer:
             self.model.data, *question.catalogue.top(problems, limits.check("n", n)), single=True
         )
 
-    def _require_usable_influence(self) -> None:
-        if self.model.sampled and isinstance(self.scope, str) and self.scope in ESTIMATORS:
-            raise InputError(
-                f"Influence {self.scope!r} needs the gradients at an optimum, "
-                f"and {type(self.model).__name__} "
-                "is an average of MCMC samples. Use method='refit', or influence='data'."
-            )
-
     @cached_property
     def _estimator(self) -> Estimator:
-        if callable(self.scope):
-            return CustomInfluence(self.scope, self.model.data)
-        if self.scope in DATA_INFLUENCES:
-            return DataInfluence(self.model, self.device, self.steps, paired=self.scope == "data-paired")
-        self._require_usable_influence()
-        return ESTIMATORS[self.scope](self.model, self.device)
+        return self._method.estimator(self.device)
 
     @cached_property
     def _refit(self) -> Refit:
@@ -247,10 +201,14 @@ class Explainer:
         )
 
     def _answer(self, question: Question, caution: float = 1.0) -> Outcome:
-        if callable(self.search):
-            return custom_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
-        if self.search:
-            return greedy_search(question, self._estimator, self.search, k=self.k, max_size=self.max_size)
+        if callable(self._method.search):
+            return custom_search(
+                question, self._estimator, self._method.search, k=self.k, max_size=self.max_size
+            )
+        if self._method.search:
+            return greedy_search(
+                question, self._estimator, self._method.search, k=self.k, max_size=self.max_size
+            )
         refit = self._scorer.refit(self._scorer.unit) if question.folded_in else self._refit
         margin = self.margin if caution == 1.0 else caution * max(self.margin, 1.0)
         return refit_search(question, refit, k=self.k, max_size=self.max_size, caution=margin)
@@ -261,7 +219,7 @@ class Explainer:
                 return after_folding_in(self._scorer, part.problems, claims)
             return after_retraining(self.model, claims, list(claims.sets.length.nonzero()))[0]
 
-        search_again = None if self.search else self._answer
+        search_again = None if self._method.search else self._answer
         return certify_by_retraining(
             question,
             self._answer(question),
@@ -315,9 +273,3 @@ class Explainer:
             allowed[data.item_rows(removable)] = True
             mask = allowed[data.items]
         return as_tensor(mask, self.device)
-
-
-def _one_of(name: str, value: Any, known: Any) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise InputError(f"Unknown {name} {value!r}. Use one of: {', '.join(known)}.")
-    return value

@@ -1,7 +1,6 @@
 // Launches tasks on torch's stream: as many blocks as the GPU holds, which take tasks from a counter.
 #include <cuda_runtime.h>
 
-#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -56,8 +55,7 @@ struct Runner {
   void operator()(const Task& task, const Queue& queue) {
     if (queue.count == 0) return;
     constexpr size_t kReservedShared = 1280;  // what the driver and the static variables take per block
-    size_t allowance = shared_per_processor / Task::kTeamsPerProcessor - kReservedShared;
-    if (const char* percent = getenv("CFREC_TUNE_SHARED")) allowance = allowance * atoi(percent) / 100;
+    const size_t allowance = shared_per_processor / Task::kTeamsPerProcessor - kReservedShared;
     const size_t shared_bytes = least(allowance, scratch_bytes(task, queue, 0, 0).slow);
     check(cudaFuncSetAttribute(run_tasks<Task>, cudaFuncAttributeMaxDynamicSharedMemorySize, allowance));
     int resident;

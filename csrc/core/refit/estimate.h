@@ -210,9 +210,13 @@ struct Estimate {
                : scores;
   }
 
+  // The amplified move is part of the safety margin: without it, a set that flips the item is still `weak`.
   CF_INLINE Verdict weigh(Team team, const Goal& goal, const float* scores, int set_size) const {
-    return goal.judge(less_favourable(team, goal, scores, set_size), trained_scores,
-                      settings.margin.for_size(set_size));
+    const Margin margin = settings.margin.for_size(set_size);
+    const float* worse = less_favourable(team, goal, scores, set_size);
+    const Verdict verdict = goal.judge(worse, trained_scores, margin);
+    if (verdict.accepted() || worse == scores) return verdict;
+    return {goal.judge(scores, trained_scores, margin).lead, verdict.surplus};
   }
 
   CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.opinions[0].softness); }
