@@ -190,8 +190,9 @@ struct Estimate {
                return settings.looseness[items[least(r + lane, length - 1)]];
              });
     });
-    amplification =
-        1.f / most(1.f - settings.overshoot * cancelled / settings.problem.penalty(length), 0.25f);
+    const float share = cancelled / settings.problem.penalty(length);
+    // No optimum has all of λ cancelled, so such weights are not one, and the argument does not apply.
+    if (share < 1.f) amplification = 1.f / most(1.f - settings.overshoot * share, 0.25f);
   }
 
   // A set has to win both at the user problem's solution and at the amplified one, where a third item may
