@@ -151,8 +151,8 @@ class Trainer:
         }
 
     def take_steps(self, rates: Tensor, batches: Tensor) -> None:
-        # A step of a few dozen microseconds loses more to passing data between cores than it gains from them.
-        small = self.replicas * (self.batches.largest + 3 * TILE * self.batches.tiles) < 12_000
+        # A step of a few microseconds loses more to passing data between cores than it gains from them.
+        small = self.replicas * (self.batches.largest + 3 * TILE * self.batches.tiles) < 5_000
         with native.single_threaded() if small else nullcontext():
             torch.ops.cfrec.train_ncf(
                 **self.arguments, rates=rates.float(), batches=batches, steps_before=self.steps_taken
