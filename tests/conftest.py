@@ -1,5 +1,7 @@
 """Fixtures for the whole suite: devices, SIMD levels and the public data beside the repository."""
 
+import signal
+
 import pytest
 
 
@@ -24,6 +26,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "tiny: also run on the slow team of host threads with real barriers")
 
 

@@ -1,7 +1,7 @@
 """Many retrainings side by side: one per thread on the CPU, and as many as fit at once on a GPU."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
 from typing import TypeVar
 
@@ -54,10 +54,18 @@ def retrain_each(
     progress.report("Retraining", 0, len(removals))
     pool, over = ThreadPoolExecutor(threads), Event()
     try:
-        for part in pool.map(run_alone, starts) if threads > 1 else map(run, starts):
+        for part in _in_turn(pool, run_alone, starts) if threads > 1 else map(run, starts):
             results += part
             progress.report("Retraining", len(results), len(removals))
     finally:
         over.set()
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def _in_turn(pool: ThreadPoolExecutor, work: Callable[[int], Result], tasks: range) -> Iterator[Result]:
+    """Like `pool.map`, but it keeps waking up: with Polars imported, Ctrl-C does not end a plain wait."""
+    for future in [pool.submit(work, task) for task in tasks]:
+        while not wait([future], timeout=0.1).done:
+            pass
+        yield future.result()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.posterior import NO_SAMPLES, SampledProblems
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.signature import call
@@ -27,6 +28,8 @@ class Margin(NamedTuple):
 
 DOT_MARGIN = Margin(0.002)
 MLP_MARGIN = Margin(0.01, 0.005, 0.3)
+# A live GMF half overshoots in retraining as a dot head does, and the refits of a network do not see that.
+MIXED_MARGIN = Margin(0.02, 0.08, 0.25)
 
 
 class Opinion(NamedTuple):
@@ -36,6 +39,12 @@ class Opinion(NamedTuple):
     softness: float
     rate: float
     steps: int
+
+
+def _usual_margin(head: Head) -> Margin:
+    if not head.widths:
+        return DOT_MARGIN
+    return MIXED_MARGIN if head.features.shape[1] > head.widths[0] else MLP_MARGIN
 
 
 @lru_cache
@@ -72,8 +81,7 @@ class Refit:
         """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
         answers = Answers.unwritten(problems.spans, max_size)
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
-        usual = MLP_MARGIN if problems.head.widths else DOT_MARGIN
-        base, share, share_of_one = Margin(*self.margins or usual)
+        base, share, share_of_one = Margin(*self.margins or _usual_margin(problems.head))
         if isinstance(problems, SampledProblems):
             base = problems.posterior.margin / self.unit
         call(

@@ -216,7 +216,7 @@ struct Estimate {
     const Margin margin = settings.margin.for_size(set_size);
     const float* worse = less_favourable(team, goal, scores, set_size);
     const Verdict verdict = goal.judge(worse, trained_scores, margin);
-    if (verdict.accepted() || worse == scores) return verdict;
+    if (worse == scores) return verdict;
     return {goal.judge(scores, trained_scores, margin).lead, verdict.surplus};
   }
 
