@@ -35,7 +35,7 @@ def test_converged_ncf(report):
 @pytest.mark.parametrize("name", MOVIELENS)
 def test_default_models(name, kind, least, report):
     model = trained(kind, name)
-    result = cf.verify(model, explained(model), device="cpu")
+    result = cf.verify(model, explained(model), group=3 if kind == "NCF" else 1, device="cpu")
     check, target = f"refit, default {kind}, {name}", f"ESP ≥ {least:.0%}"
     report(Row(check, success(result), target, result.esp >= least, explained=result.explained))
 
