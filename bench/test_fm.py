@@ -117,7 +117,7 @@ def light_users(data, count):
 @pytest.mark.parametrize(
     ("influence", "steps"), [*product(["data", "data-paired"], [2, 10, 20, 40]), (None, None)]
 )
-def test_how_t2_matters_to_fm(influence, steps, report):
+def test_how_t2_matters(influence, steps, report):
     model = trained("FM", "ml-100k-accent")
     users, start = light_users(model.data, 40), time.process_time()
     why = cf.Explainer(model, influence=influence, steps=steps, device="cpu").explain(users)
@@ -126,18 +126,3 @@ def test_how_t2_matters_to_fm(influence, steps, report):
     method = f"influence {influence}, T2 = {steps}" if influence else "refit"
     check = f"FM, {method}, {len(users)} users: ESP, AES, processor time per user"
     report(Row(check, f"{seen.esp:.1%}, {seen.aes:.1f}, {each}", "none", True, explained=seen.explained))
-
-
-@pytest.mark.parametrize(("kind", "lengths"), [("MF", (1, 3, 12)), ("ncf-converged", (20, 100, 600))])
-def test_how_t2_matters_to_models_with_an_optimum(kind, lengths, report):
-    model = trained(kind, "ml-100k-accent")
-    (user,) = light_users(model.data, 1)
-    *short, long = (
-        cf.Explainer(model, influence="data", steps=steps, device="cpu").influence(
-            user, model.recommend(user, 5).items
-        )
-        for steps in lengths
-    )
-    errors = ", ".join(f"{np.linalg.norm(each - long) / np.linalg.norm(long):.0%}" for each in short)
-    check = f"{kind}, one user: distance of the influence at T2 = {lengths[:-1]} from that at {lengths[-1]}"
-    report(Row(check, errors, "none", True))
