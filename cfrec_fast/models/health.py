@@ -55,7 +55,7 @@ def taste(scorer: Scorer) -> float:
     users = scorer.users
     # Drawn by interaction, so that a long tail with nothing learnt does not hide the rest.
     sample = _spaced(len(users.loss.items), 200, users.device)
-    owners = torch.searchsorted(users.spans.begin.contiguous(), sample, right=True) - 1
+    owners = users.spans.owners_of(sample)
     scores = users.pair_scores(*torch.cartesian_prod(owners, users.loss.items[sample].long()).T).view(
         len(sample), -1
     )

@@ -68,7 +68,7 @@ class Scorer:
         """The spread of the scores of the training data, relative to a typical five-star model."""
         items = self.users.loss.items
         sample = torch.arange(0, len(items), max(1, len(items) // _SPREAD_SAMPLE), device=items.device)
-        owners = torch.searchsorted(self.users.spans.begin.contiguous(), sample, right=True) - 1
+        owners = self.users.spans.owners_of(sample)
         spread = (
             float(self.users.pair_scores(owners, items[sample]).double().std(correction=0))
             if len(items)

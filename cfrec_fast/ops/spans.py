@@ -40,6 +40,10 @@ class Spans:
         """For each entry of each span in turn, which span it is in."""
         return torch.repeat_interleave(self.length)
 
+    def owners_of(self, indices: Tensor) -> Tensor:
+        """Which span holds each of these places in the long array. The spans must follow one another."""
+        return torch.searchsorted(self.begin.contiguous(), indices, right=True) - 1
+
     def indices(self, owners: Tensor | None = None) -> Tensor:
         """For each entry of each span in turn, where it lies in the long array. `owners` saves work."""
         shift = self.begin - Spans.packed(self.length).begin
