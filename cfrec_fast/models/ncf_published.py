@@ -17,13 +17,31 @@ RATE = 1e-3
 RUNS = 5
 
 
+class Epochs(Batches):
+    """One shuffle at a time, so that each rating comes once in an epoch, as in the original code.
+
+    Batches drawn across shuffles are far noisier at a constant rate: with nothing removed, one run then
+    changes three first items in four instead of about half.
+    """
+
+    def __init__(self, rows: Rows, seed: int) -> None:
+        super().__init__(rows.users, rows.by_user.others, rows.by_user.values, rows.shape, BATCH_SIZE, seed)
+        self.per_epoch = -(-len(rows.by_user.others) // BATCH_SIZE)
+
+    def order(self, steps: int) -> Tensor:
+        generator, epochs = torch.Generator().manual_seed(self.seed), -(-steps // self.per_epoch)
+        shuffles = (len(self.arguments["bounds"]) - 1) // self.per_epoch
+        firsts = self.per_epoch * torch.randint(shuffles, (epochs, 1), generator=generator)
+        return (firsts + torch.rand(epochs, self.per_epoch, generator=generator).argsort(1)).flatten()[:steps]
+
+
 def retrain(
     start: Callable[[Batches], Trainer], rows: Rows, *, steps: int | None, seed: int
 ) -> Iterator[Weights]:
     """For each replica of the trainer, the mean of runs that each have their own order of batches."""
     runs = []
     for run in range(1, RUNS + 1):
-        trainer = start(ncf_schedule.batches(rows, BATCH_SIZE, seed + run))
+        trainer = start(Epochs(rows, seed + run))
         ncf_schedule.follow(trainer, torch.full((steps or STEPS,), RATE))
         runs.append([trainer.weights(replica) for replica in range(trainer.replicas)])
     return map(side_by_side, zip(*runs, strict=True))

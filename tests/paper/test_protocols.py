@@ -11,6 +11,7 @@ from cfrec_fast import progress
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain import claims
 from cfrec_fast.models import ncf_published
+from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops import choose_device
 from oracle import Oracle, Ratings, adam_steps
 from oracle_cases import Shape, fitted, random_model, random_weights, relative_error
@@ -127,6 +128,16 @@ def test_the_published_runs_have_batches_of_their_own(device):
     weights = retrained(model, "published", [], device, steps=10)
     assert len(weights["user_mlp"].split(8, 1)) == 5
     assert len({float(run.double().sum()) for run in weights["user_mlp"].split(8, 1)}) == 5
+
+
+def test_each_rating_comes_once_in_a_published_epoch():
+    data = cf.generate(60, 90, 3000)
+    batches = ncf_published.Epochs(Rows.of(data, torch.device("cpu")), seed=1)
+    members = batches.source.split(batches.arguments["bounds"].diff().tolist())
+    epochs = batches.order(60).view(20, 3).tolist()
+    for epoch in epochs:
+        assert sorted(torch.cat([members[batch] for batch in epoch]).tolist()) == list(range(len(data)))
+    assert len(set(map(frozenset, epochs))) > 4
 
 
 def test_identical_sets_share_a_retraining(removals):

@@ -108,8 +108,9 @@ class Experiments:
         return data
 
     def _model_path(self, study: Study) -> Path:
-        settled = study.kind == "NCF" and self.setting.protocol == "warm"
-        about = {**study.untrained(self.setting).settings, "settled": settled}
+        about = study.untrained(self.setting).settings
+        if study.kind == "NCF":
+            about |= {"steps": self.setting.ncf_steps, "protocol": self.setting.protocol}
         return self._path(study.kind.lower(), study.source.train.to_arrays()[0], about, "safetensors")
 
     def _rows_path(self, study: Study) -> Path:

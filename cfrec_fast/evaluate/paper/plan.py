@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.paper.sources import Source
@@ -67,15 +68,14 @@ class Study(NamedTuple):
         return np.sort(drawn[: setting.users])
 
     def untrained(self, setting: Setting) -> FM | NCF:
+        """NCF's `fit` only draws the initial weights."""
         if self.kind == "FM":
             return FM(self.dim, setting.seed, sweeps=setting.fm_sweeps, burn_in=setting.fm_sweeps // 10)
-        schedule = {"steps": setting.ncf_steps, "batch_size": ncf_published.BATCH_SIZE}
-        hidden = self.dim, self.dim // 2
-        return NCF(self.dim, hidden, DECAY, DECAY, setting.seed, **schedule, learning_rate=ncf_published.RATE)
+        return NCF(self.dim, (self.dim, self.dim // 2), DECAY, DECAY, setting.seed, steps=0)
 
     def train(self, setting: Setting, device: Device) -> Model:
         model = self.untrained(setting).fit(self.source.train, device)
-        return _settled(model, device) if isinstance(model, NCF) and setting.protocol == "warm" else model
+        return _trained_ncf(model, setting, choose_device(device)) if isinstance(model, NCF) else model
 
 
 def studies(movielens: Source, yelp: Source | None) -> list[Study]:
@@ -88,16 +88,19 @@ def studies(movielens: Source, yelp: Source | None) -> list[Study]:
     return found + [Study(movielens, "NCF", dim, ("accent", "refit"), TABLE_KS[:1]) for dim in others]
 
 
-def _settled(model: NCF, device: Device) -> NCF:
-    """The paper's training ends at a constant rate, far from an optimum, and `warm` needs one."""
-    rows = Rows.of(model.data, choose_device(device))
-    everything = ncf_schedule.batches(rows, None, model.seed)
-    weights = ncf_schedule.until_settled(
-        model.weights_on(rows.device),
-        partial(Trainer, batches=everything, weight_decay=DECAY, embedding_decay=DECAY),
-        partial(model.scorer, rows.device),
-        rate=ncf_schedule.RATE,
-        warm_rate=ncf_schedule.WARM_RATE,
-        ratings=len(model.data),
-    )
-    return NCF.from_weights(model.data, weights, weight_decay=DECAY)
+def _trained_ncf(initial: NCF, setting: Setting, device: torch.device) -> NCF:
+    rows = Rows.of(initial.data, device)
+    start = partial(Trainer, weight_decay=DECAY, embedding_decay=DECAY)
+    trainer = start(initial.weights_on(device), ncf_published.Epochs(rows, setting.seed))
+    weights = ncf_schedule.constant(trainer, setting.ncf_steps, ncf_published.RATE)
+    # That ends at a constant rate, far from an optimum, and `warm` needs one.
+    if setting.protocol == "warm":
+        weights = ncf_schedule.until_settled(
+            weights,
+            partial(start, batches=ncf_schedule.batches(rows, None, setting.seed)),
+            partial(initial.scorer, device),
+            rate=ncf_schedule.RATE,
+            warm_rate=ncf_schedule.WARM_RATE,
+            ratings=len(initial.data),
+        )
+    return NCF.from_weights(initial.data, weights, weight_decay=DECAY)
