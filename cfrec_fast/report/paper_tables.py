@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from scipy import stats
-
+from cfrec_fast.evaluate.paper.claim import trend
 from cfrec_fast.evaluate.paper.experiments import Row
 from cfrec_fast.evaluate.paper.plan import TABLE_DIM, TABLE_KS, Setting
 from cfrec_fast.evaluate.paper.sources import Source
@@ -19,6 +18,12 @@ PUBLISHED = {
     ("Yelp", "db-fm"): (0.375, (9, 1.0), (7, 1.0), (5, 1.0)),
 }
 """The paper's Table 2: MSE, then ESP in percent and AES at each K."""
+_CLAIMED = {
+    "esp": ("ESP in points", 100, -1),
+    "esp_pairwise": ("pairwise ESP in points", 100, -1),
+    "aes": ("AES", 1, 1),
+}
+"""Each measure's label and scale, and the sign of a change for the worse."""
 
 
 def table_rows(rows: Iterable[Row]) -> list[Row]:
@@ -59,11 +64,24 @@ def markdown(rows: list[Row], sources: Sequence[Source], setting: Setting) -> st
         "![Errors by dimension](figure2.png)",
         "![ESP and AES by dimension](figure3.png)",
         _table(map(_dimension_line, figure_rows(rows, "accent"), figure_rows(rows, "refit"))),
-        "The paper finds more accurate models harder to explain. ESP would then rise with the error: a "
-        "positive rank correlation over these dimensions.",
-        _table(_claim_line(figure_rows(rows, method)) for method in ("accent", "refit")),
+        "## Are more accurate models harder to explain?",
+        "The paper finds so. Each cell is the change from the least accurate of these models to the most "
+        "accurate, along a line fitted to them, with its 95% interval. Lower ESP or higher AES is harder.",
+        claim_table(rows),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def claim_table(rows: list[Row]) -> str:
+    """The rows may come from runs with several seeds."""
+    asked = [
+        ("accent", "esp"),
+        ("accent", "esp_pairwise"),
+        ("accent", "aes"),
+        ("refit", "esp"),
+        ("refit", "aes"),
+    ]
+    return _table(_claim_line(figure_rows(rows, method), measure) for method, measure in asked)
 
 
 def _method(setting: Setting) -> str:
@@ -135,23 +153,19 @@ def _dimension_line(accent: Row, refit: Row) -> dict[str, str]:
     }
 
 
-def _claim_line(rows: list[Row]) -> dict[str, str]:
-    def correlation(error: str) -> str:
-        errors, esps = ([row[name] for row in rows] for name in (error, "esp"))
-        if len(set(errors)) < 2 or len(set(esps)) < 2:
+def _claim_line(rows: list[Row], measure: str) -> dict[str, str]:
+    label, scale, harder = _CLAIMED[measure]
+
+    def cell(error: str) -> str:
+        found = trend([row[error] for row in rows], [scale * row[measure] for row in rows])
+        if math.isnan(found.change):
             return "–"
-        # Exact, since the usual approximation is poor for so few points.
-        test = stats.permutation_test(
-            [stats.rankdata(esps)],
-            lambda ranks, axis: stats.pearsonr(ranks, stats.rankdata(errors), axis=axis).statistic,
-            permutation_type="pairings",
-        )
-        return f"ρ = {test.statistic:+.2f}, p = {test.pvalue:.2g}"
+        return f"{found.change:+z.1f} [{found.low:+z.1f}, {found.high:+z.1f}]: {found.verdict(harder)}"
 
     return {
-        "Explainer": NAMES[rows[0]["method"]],
-        "ESP with training MSE": correlation("training_mse"),
-        "ESP with held-out RMSE": correlation("rmse"),
+        "Measure": f"{NAMES[rows[0]['method']]}, {label}",
+        "By training MSE": cell("training_mse"),
+        "By held-out RMSE": cell("rmse"),
     }
 
 

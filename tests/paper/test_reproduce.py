@@ -13,6 +13,7 @@ from cfrec_fast import progress
 from cfrec_fast.cli import main
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.paper import experiments, plan, sources
+from cfrec_fast.evaluate.paper.claim import trend
 from cfrec_fast.evaluate.paper.experiments import Experiments
 from cfrec_fast.report.paper_tables import figure_rows, markdown
 
@@ -94,7 +95,17 @@ def test_the_verdict_on_the_papers_claim(source, finished):
     ]
     others = [row | {"training_mse": 1 / 16, "rmse": 16, "esp": 1 / 16} for row in others]
     page = markdown(others + rows, [source], TINY)
-    assert "| ACCENT | ρ = +1.00, p = 0.083 | ρ = -1.00, p = 0.083 |" in page  # 2 of 4! orders
+    # 100/24 - 100/8 on an exact line. The held-out cell is from numpy.polyfit.
+    assert "| ACCENT, ESP in points | -8.3 [-8.3, -8.3]: harder | +8.5 [+1.3, +15.8]: easier |" in page
+
+
+def test_the_interval_of_a_trend_covers_the_truth():
+    rng, errors = np.random.default_rng(0), np.linspace(0.3, 0.5, 6)
+    trends = [trend(errors, 10 * errors + rng.normal(size=6)) for _ in range(400)]
+    assert 0.92 < np.mean([each.low < -2 < each.high for each in trends]) < 0.98
+    assert trend([1, 2, 3, 4], [1, 2, 2, 1]).verdict(-1) == "undecided"
+    assert trend([1, 2, 3], [1, 1, 1]) == (0, 0, 0)
+    assert np.isnan(trend([1, 2, 3], [1, np.nan, 2]).change)
 
 
 def test_the_command(source, tmp_path, monkeypatch, capsys):
