@@ -66,6 +66,8 @@ class Refit:
     """In place of the usual ones: the least lead, in units, and the share of the gap's change on top."""
     looseness: Tensor | None = None
     """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
+    temperature: float = TEMPERATURE
+    """In units: the search also works against the rivals that are about this far behind the best."""
 
     def search(
         self,
@@ -94,7 +96,7 @@ class Refit:
             removable=removable,
             margin=caution * base * self.unit,
             margin_share=caution * share,
-            temperature=TEMPERATURE * self.unit,
+            temperature=self.temperature * self.unit,
             margin_share_of_one=caution * share_of_one,
             looseness=self.looseness,
             overshoot=OVERSHOOT * min(caution, 1.0),
