@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 
 from baselines.accent import accent
+from baselines.batching import Ragged
 from baselines.training import retrain_warm
 from measure import Timed, threads, timed, timed_at_best_threads
 from oracle import Oracle, Ratings, penalty_of
@@ -15,8 +16,10 @@ from oracle_cases import answers_of, without
 
 def pytorch_accent(model, device: str = "cpu", rounds: int = 3, compiled: bool = False) -> Timed:
     timer = timed_at_best_threads if device == "cpu" else timed
-    weights, penalty = model.weights, penalty_of(model)
-    return timer(lambda: accent(weights, model.data, penalty, device, compiled=compiled), rounds)
+    # The package keeps a model and its data on the device, so the peer finds them there too.
+    weights = {name: tensor.to(device) for name, tensor in model.weights.items()}
+    options = {"compiled": compiled, "histories": Ragged.by_user(model.data, torch.device(device))}
+    return timer(lambda: accent(weights, model.data, penalty_of(model), device, **options), rounds)
 
 
 def same_answers(first: list[tuple], second: list[tuple]) -> float:

@@ -3,6 +3,7 @@
 An estimator returns one flat tensor, in which each user has a block [items, history] in turn.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from threading import Lock
@@ -22,6 +23,8 @@ from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.spans import Spans
 
 _PAIR_DAMPING = 1e-6
+_ANCHOR_RATIO = 1.2
+_LEVELS = 2048  # more powers of that ratio than float32 holds
 
 
 class Estimator(Protocol):
@@ -106,26 +109,36 @@ class PairInfluence:
         return _solve(problems, items, shift, self.half_decay * terms.view_as(shift), self.half_decay)
 
     def _item_terms(self, items: Tensor, partners: Tensor, shift: Tensor) -> Tensor:
+        """Pairs of one item whose shifts round to the same anchor share a system; see csrc/core/item_term.h."""
         (vectors, grams), terms = self.store, torch.empty_like(shift)
-        for piece in items.bincount().nonzero()[:, 0].split(len(grams)):
+        levels = (shift.double().log() / math.log(_ANCHOR_RATIO)).round_().long() + _LEVELS // 2
+        keys, order = (items * _LEVELS + levels).sort()
+        systems, counts = keys.unique_consecutive(return_counts=True)
+        needed, systems_each = (systems // _LEVELS).unique_consecutive(return_counts=True)
+        done = first = 0
+        for piece, each in zip(needed.split(len(grams)), systems_each.split(len(grams)), strict=True):
+            if len(piece) == 0:
+                break
             self._keep(piece)
-            if len(piece):
-                pairs = ((items >= piece[0]) & (items <= piece[-1])).nonzero()[:, 0]
-                owner, own = self.slot_of_item[items[pairs]], shift.new_empty(len(pairs))
-                head, partner = self.items.head, partners[pairs]
-                if isinstance(self.items, ModuleProblems):
-                    head = self.items.tangents(items[pairs], partner)
-                    partner = torch.arange(len(pairs), dtype=torch.int32, device=items.device)
-                torch.ops.cfrec.item_term(
-                    **head.arguments,
-                    vectors=vectors,
-                    grams=grams,
-                    owner=owner,
-                    partner=partner,
-                    shift=shift[pairs],
-                    terms=own,
-                )
-                terms[pairs] = own
+            own = slice(done, done := done + int(each.sum()))
+            runs = Spans.packed(counts[own])
+            pairs = order[first : (first := first + runs.total)]
+            head, partner, found = self.items.head, partners[pairs], shift.new_empty(len(pairs))
+            if isinstance(self.items, ModuleProblems):
+                head = self.items.tangents(items[pairs], partner)
+                partner = torch.arange(len(pairs), dtype=torch.int32, device=items.device)
+            torch.ops.cfrec.item_term(
+                **head.arguments,
+                **runs.arguments,
+                vectors=vectors,
+                grams=grams,
+                owner=self.slot_of_item[systems[own] // _LEVELS],
+                anchor=(_ANCHOR_RATIO ** (systems[own] % _LEVELS - _LEVELS // 2).double()).float(),
+                partner=partner,
+                shift=shift[pairs],
+                terms=found,
+            )
+            terms[pairs] = found
         return terms
 
     def _keep(self, items: Tensor) -> None:

@@ -28,6 +28,21 @@ class Retrainer(NamedTuple):
     bytes_each: int
 
 
+class Resident:
+    """Weights that stay on each device they were asked for on. A pickle holds the CPU's alone."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._copies = {CPU: weights}
+
+    def on(self, device: torch.device) -> Weights:
+        if device not in self._copies:
+            self._copies[device] = {name: tensor.to(device) for name, tensor in self._copies[CPU].items()}
+        return self._copies[device]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (self._copies[CPU],)
+
+
 class Model(ABC):
     kind: ClassVar[str]
     """The model's name in files and on the command line."""
@@ -46,7 +61,7 @@ class Model(ABC):
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
-    _simplified: Weights
+    _simplified: Resident
     _scorer: Scorer | None = None
     _fingerprint: str | None = None
 
@@ -89,7 +104,7 @@ class Model(ABC):
         return weights
 
     def scoring_weights(self, device: torch.device) -> Weights:
-        return {name: tensor.to(device) for name, tensor in trained(self)._simplified.items()}
+        return trained(self)._simplified.on(device)
 
     def adopt(self, data: Interactions, weights: Weights) -> Self:
         """Become the model with these weights for this data."""
@@ -98,7 +113,7 @@ class Model(ABC):
             data,
             {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
         )
-        self._simplified = self.simplify(self._weights)
+        self._simplified = Resident(self.simplify(self._weights))
         self._scorer = self._fingerprint = None
         self.replayable = False
         return self

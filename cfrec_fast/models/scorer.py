@@ -58,7 +58,7 @@ class Scorer:
         if candidates is None:
             return self._whole_catalogue
         # A service or a job in shards asks with the same candidates many times.
-        latest = self._latest
+        latest, candidates = self._latest, candidates.to(self.users.device)
         if latest is None or not torch.equal(latest[0], candidates):
             latest = self._latest = candidates, Catalogue(self._prospects, candidates)
         return latest[1]

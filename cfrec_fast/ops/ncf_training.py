@@ -1,5 +1,6 @@
 """NCF's native Adam trainer (csrc/core/training): its operator and its packed parameters."""
 
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from itertools import pairwise
@@ -66,6 +67,7 @@ define(
         "pulls": floats(lambda s: s["N"] * s["C"] * sum(s["widths"][:1]) + _slack(s), written=True),
         "tile_sums": floats(lambda s: s["N"] * s["T"] * _side_size(s) + 32, written=True),
         "chunk_sums": floats(lambda s: s["N"] + 8, "K", _tail_size, written=True),
+        "gradients": floats("N", "G", lambda s: s["dense"].shape[2], written=True),
     },
     [
         WIDTHS_RULE,
@@ -74,8 +76,8 @@ define(
             "there must be a layer, and vectors of two multiples of 4",
         ),
         (
-            lambda s: 0 <= s["user_tiles"] <= s["T"] and s["K"] > 0,
-            "user_tiles and chunk_sums must fit the tables",
+            lambda s: 0 <= s["user_tiles"] <= s["T"] and s["K"] > 0 and s["G"] > 0,
+            "user_tiles, chunk_sums and gradients must fit the tables",
         ),
         (
             lambda s: 0 < s["chunk_rows"] * s["K"] < 2**31 and s["chunk_rows"] % TILE == 0,
@@ -127,7 +129,10 @@ class Trainer:
         }
 
         capacity = round_up(batches.largest, TILE)
-        chunk_rows = round_up(max(capacity // 2048, min(1024, capacity // 2), 1), TILE)
+        # A GPU needs many chunks to be busy, and a CPU long ones to be quick.
+        shortest = min(1024, capacity // 2) if device.type == "cpu" else 1
+        chunk_rows = round_up(max(math.isqrt(capacity), shortest), TILE)
+        chunks = -(-capacity // chunk_rows)
         sizes = {"P": tiles.shape[1], "T": batches.tiles, "widths": widths}
         if dropped is not None:
             dropped = with_spare_rows(dropped if batches.source is None else dropped[:, batches.source])
@@ -147,7 +152,8 @@ class Trainer:
             ),
             "pulls": tiles.new_zeros(replicas * capacity * widths[0] + _slack(sizes)),
             "tile_sums": tiles.new_zeros(replicas * batches.tiles * _side_size(sizes) + 32),
-            "chunk_sums": tiles.new_zeros(replicas + 8, -(-capacity // chunk_rows), _tail_size(sizes)),
+            "chunk_sums": tiles.new_zeros(replicas + 8, chunks, _tail_size(sizes)),
+            "gradients": tiles.new_zeros(replicas, 1 + max(chunks, batches.tiles) // 128, len(packed)),
         }
 
     def take_steps(self, rates: Tensor, batches: Tensor) -> None:

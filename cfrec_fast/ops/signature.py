@@ -19,8 +19,6 @@ Rule = tuple[Callable[[Sizes], bool], str]
 _LIBRARY = torch.library.Library("cfrec", "DEF")
 _KERNELS: dict[str, "_Kernel"] = {}
 _SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", list: "int[]"}
-# More than any GPU runs at once; the back ends size their scratch by these.
-_LISTED_LENGTHS = 4096
 _ALIGNMENT = 16
 _REMEMBERED_LAYOUTS = 1024
 _QUICKER_AS_LIST = 64
@@ -126,7 +124,7 @@ class _Kernel:
         self._check_values(given | layout.sizes, layout)
         if self.ragged:
             longest, order = given["length"].sort(descending=True)
-            longest = longest.cpu() if longest.numel() <= _LISTED_LENGTHS else longest[:_LISTED_LENGTHS].cpu()
+            longest = longest.cpu()
             values["order"] = order.data_ptr(), order.shape
             values["longest"] = longest.data_ptr(), longest.shape
         native.run(self.name, values, layout.device)

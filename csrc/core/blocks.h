@@ -7,8 +7,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct BlockKernel {
-  static constexpr int kTeamsPerProcessor = 3;
-  static constexpr int kStretch = Team::kThreads == 1 ? 256 : 128;
+  static constexpr Seating kSeating{.teams = 4, .groups = 4};
 
   Problem problem;
 
@@ -22,7 +21,7 @@ struct BlockKernel {
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
     return {scratch.take(problem.head.size), Cholesky(scratch, problem.head.size),
-            Rows(scratch, problem, kStretch)};
+            Rows(scratch, problem, scratch.stretch())};
   }
 
   // Linearises one stretch of rows after another, and calls body(rows before this stretch).
@@ -31,8 +30,8 @@ struct BlockKernel {
                               const uint8_t* dropped, Body body) const {
     const int64_t first = problem.begin[index] * problem.per;
     const int count = problem.length[index] * problem.per;
-    for (int done = 0; done < count; done += kStretch) {
-      rows.gather(team, table, first + done, least(int(kStretch), count - done),
+    for (int done = 0; done < count; done += rows.capacity) {
+      rows.gather(team, table, first + done, least(rows.capacity, count - done),
                   dropped ? dropped + first + done : nullptr);
       rows.linearise(team, rows.vector, problem.relu());
       body(done);
@@ -119,7 +118,7 @@ struct Compliance : BlockKernel {
       const int32_t* to = destination + problem.begin[index] * problem.per + done;
       each(team, rows.count, [&](int r) CF_LAMBDA { compliance[to[r]] = rows.slope[r]; });
     };
-    if (count <= kStretch) {
+    if (count <= rows.capacity) {
       finish(0);
     } else {
       each_stretch(team, work.rows, index, problem.table, nullptr, finish);
@@ -158,7 +157,8 @@ struct NewtonStep : BlockKernel {
 
     rows.load_vector(team, index);
     const int count = problem.length[index] * problem.per;
-    const bool few_rows = !problem.precision.data && count > 0 && 3 * count < 2 * size && count <= kStretch;
+    const bool few_rows =
+        !problem.precision.data && count > 0 && 3 * count < 2 * size && count <= rows.capacity;
     if (!few_rows) problem.start_system(team, work.block.u);
     each_lanes(team, size,
                [&](int k) CF_LAMBDA { store(work.step + k, problem.prior_times(rows.vector, penalty, k)); });
@@ -190,13 +190,9 @@ struct NewtonStep : BlockKernel {
     Cholesky small = work.block;
     small.size = round_up(rows.count, 4);
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA { store(root_weight + r, root(load(rows.bend + r))); });
+    rows.couple(team, small.u, root_weight);
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      const Lanes own = load(root_weight + r);
-      store(by_row + r, own * combine(work.step, size, jacobian, r));
-      product<Single>(
-          jacobian[0], jacobian.stride, nullptr, size, least(small.size, r + kLanes),
-          [&](int k) CF_LAMBDA { return Single::read(jacobian[k] + r); },
-          [&](int i, Single x) CF_LAMBDA { store(small.u[i] + r, root_weight[i] * own * x.at[0]); });
+      store(by_row + r, load(root_weight + r) * combine(work.step, size, jacobian, r));
     });
     const float trace = sum(team, rows.count, [&](int r) CF_LAMBDA {
       return per_lane([&](int lane)

@@ -5,7 +5,7 @@
 // excess is how far ‖(vector − typical)·spread‖ goes beyond 1; see cfrec_fast/ops/catalogue.py. The scan
 // leaves a user when that cannot beat their list.
 //
-// Each group owns some users and their sorted lists, so the scan needs no barrier.
+// A team is one group, which owns some users and their sorted lists.
 #pragma once
 
 #include "core/head.h"
@@ -13,8 +13,8 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct TopItems {
-  static constexpr int kTeamsPerProcessor = 4;
-  static constexpr int kUsers = Team::kGroups * Team::kScanUsers;
+  static constexpr Seating kSeating{.teams = 12, .groups = 1};
+  static constexpr int kUsers = Team::kScanUsers;
   static constexpr int kBlock = 32;
   static constexpr int kStrip = kPack * kLanes;
   static constexpr int kUserTile = least(16 * kPack <= kAccumulators ? 16 : 8, kLanes);
@@ -64,16 +64,16 @@ struct TopItems {
   };
 
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
-    return {scratch.take(kUsers + Team::kGroups * kLanes),
-            scratch.take(kUsers + Team::kGroups * kLanes),
-            scratch.take(kUsers + Team::kGroups * kLanes),
+    return {scratch.take(kUsers + kLanes),
+            scratch.take(kUsers + kLanes),
+            scratch.take(kUsers + kLanes),
             scratch.take(head.size),
-            scratch.matrix(head.linear, kUsers),
+            Matrix{scratch.take(head.linear * kUsers), kUsers},
             scratch.matrix(kUsers, head.first),
-            scratch.matrix(head.first ? kUserTile : 0, Team::kGroups * kStrip),
+            scratch.matrix(head.first ? kUserTile : 0, kStrip),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(kUsers, kLanes + k),
-            scratch.matrix(head.network.depth > 2 ? head.network.units : 0, Team::kGroups * kStrip),
+            scratch.matrix(head.network.depth > 2 ? head.network.units : 0, kStrip),
             scratch.take<uint32_t>(int64_t(kUsers) * blocks)};
   }
 
@@ -81,15 +81,11 @@ struct TopItems {
     const int64_t first_user = task * kUsers;
     const int count = least<int64_t>(kUsers, users - first_user);
     prepare(team, work, first_user, count);
-    each_group(team, Team::kGroups, [&](int group) CF_LAMBDA {
-      const int first = group * Team::kScanUsers, end = least(count, first + Team::kScanUsers);
-      bool any = true;
-      for (int place = 0; any && place < blocks * kBlock; place += kStrip) {
-        any = false;
-        for (int user = first; user < end; user += kUserTile)
-          any |= scan_tile(work, user, place, group * kStrip);
-      }
-    });
+    bool any = true;
+    for (int place = 0; any && place < blocks * kBlock; place += kStrip) {
+      any = false;
+      for (int user = 0; user < count; user += kUserTile) any |= scan_tile(work, user, place);
+    }
     each(team, count * k, [&](int i) CF_LAMBDA {
       const int user = i / k, at = kLanes + i % k;
       const float score = work.best[user][at];
@@ -99,16 +95,11 @@ struct TopItems {
   }
 
  private:
-  // Groups sit a Lanes apart in the arrays by user, so that none reads what another is writing.
-  CF_INLINE static int seat(int user) {
-    return Team::kGroups == 1 ? user : user + user / Team::kScanUsers * kLanes;
-  }
-
   CF_INLINE void prepare(Team team, const Work& work, int64_t first_user, int count) const {
     each(team, count * blocks, [&](int i) CF_LAMBDA { work.seen[i] = 0; });
     each(team, round_up(count, kUserTile), [&](int user) CF_LAMBDA {
-      work.threshold[seat(user)] = user < count ? -kInfinity : kInfinity;
-      work.centre_score[seat(user)] = work.excess[seat(user)] = 0.f;
+      work.threshold[user] = user < count ? -kInfinity : kInfinity;
+      work.centre_score[user] = work.excess[user] = 0.f;
       for (int i = 0; user >= count && i < head.linear; ++i) work.linear[i][user] = 0.f;
     });
     for (int user = 0; user < count; ++user) {
@@ -144,16 +135,15 @@ struct TopItems {
           before(i, head.linear, (load(work.vector + i) - load(typical + i)) * load(spread + i));
       squares += apart * apart;
     }
-    put_once(work.centre_score + seat(user), score + kRounding * most(score, -score));
-    put_once(work.excess + seat(user), most(0.f, (1.f + kRounding) * sqrtf(lane_sum(squares)) - 1.f));
+    put_once(work.centre_score + user, score + kRounding * most(score, -score));
+    put_once(work.excess + user, most(0.f, (1.f + kRounding) * sqrtf(lane_sum(squares)) - 1.f));
   }
 
   // Scores a strip of items for a tile of users. False if none of them has anything left to find.
-  CF_INLINE bool scan_tile(const Work& work, int first, int place, int column) const {
+  CF_INLINE bool scan_tile(const Work& work, int first, int place) const {
     const float* bound = ceiling + place / 128 * 2;
-    const Lanes reach =
-        load(work.centre_score + seat(first)) + bound[0] + load(work.excess + seat(first)) * bound[1];
-    uint32_t open = lanes_above(before(0, kUserTile, reach, -kInfinity), load(work.threshold + seat(first)));
+    const Lanes reach = load(work.centre_score + first) + bound[0] + load(work.excess + first) * bound[1];
+    uint32_t open = lanes_above(before(0, kUserTile, reach, -kInfinity), load(work.threshold + first));
     if (!open) return false;
 
     const auto feature = strip_at(place);
@@ -169,14 +159,13 @@ struct TopItems {
       return true;
     }
     CF_UNROLL
-    for (int t = 0; t < kUserTile; ++t) sums[t].write(work.direct[t] + column);
+    for (int t = 0; t < kUserTile; ++t) sums[t].write(work.direct[t]);
     for (; open; open &= open - 1) {
       const int t = lowest_bit(open);
       const float* lifted = work.lifted[first + t];
       const Strip network = head.network.forward<Strip, false>(
-          head.weights, [&](int h) CF_LAMBDA { return feature(h) + Strip::all(lifted[h]); },
-          work.hidden.from(0, column));
-      offer(work, first + t, place, Strip::read(work.direct[t] + column) + network);
+          head.weights, [&](int h) CF_LAMBDA { return feature(h) + Strip::all(lifted[h]); }, work.hidden);
+      offer(work, first + t, place, Strip::read(work.direct[t]) + network);
     }
     return true;
   }
@@ -185,8 +174,8 @@ struct TopItems {
     Lanes top = strip.at[0];
     CF_UNROLL
     for (int i = 1; i < kPack; ++i) top = larger(top, strip.at[i]);
-    if (lanes_above(top, splat(work.threshold[seat(user)]))) {
-      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + seat(user),
+    if (lanes_above(top, splat(work.threshold[user]))) {
+      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + user,
             work.best[user] + kLanes, work.places[user] + kLanes);
     }
   }

@@ -41,22 +41,25 @@ struct Cholesky {
   CF_FUNCTION float factor(Team team, Matrix a, float shift) const {
     float trace = 0.f, largest_scale = 0.f, all_scales = 0.f;
     for (int k = 0; k < size; k += 4) {
-      float lift[4];
-      CF_UNROLL
-      for (int t = 0; t < 4; ++t) {
-        const float diagonal = a[k + t][k + t];
-        trace += diagonal + shift;
-        lift[t] = most(
-            shift, 4e-7f * diagonal);  // a shift below float32's rounding would not keep the pivot positive
-      }
+      const float diagonal[4] = {a[k][k], a[k + 1][k + 1], a[k + 2][k + 2], a[k + 3][k + 3]};
       const int first = k / kLanes * kLanes;
       each_lanes(team, size - first, [&](int r) CF_LAMBDA {
+        Lanes given[4];
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) given[t] = load(a[k + t] + first + r);
         Single known[4] = {};
         accumulate(known, u[0] + k, u.stride, k,
                    [&](int i) CF_LAMBDA { return Single::read(u[i] + first + r); });
         CF_UNROLL
-        for (int t = 0; t < 4; ++t) store(u[k + t] + first + r, load(a[k + t] + first + r) - known[t].at[0]);
+        for (int t = 0; t < 4; ++t) store(u[k + t] + first + r, given[t] - known[t].at[0]);
       });
+      float lift[4];
+      CF_UNROLL
+      for (int t = 0; t < 4; ++t) {
+        trace += diagonal[t] + shift;
+        // A shift below float32's rounding would not keep the pivot positive.
+        lift[t] = most(shift, 4e-7f * diagonal[t]);
+      }
       const DiagonalBlock block = factor_block(u.from(k, k), lift);
       each_lanes(team, size - first, [&](int r) CF_LAMBDA {
         Lanes x[4];

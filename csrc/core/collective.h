@@ -39,7 +39,8 @@ CF_INLINE Lanes before(int first, int end, Lanes x, float otherwise = 0.f) {
 template <class Body>
 CF_INLINE void each(Team team, int count, Body body) {
   team.sync();
-  for (int i = team.thread(); i < count; i += Team::kThreads) body(i);
+  CF_TEAM_LOOP
+  for (int i = team.thread(); i < count; i += team.threads()) body(i);
   team.sync();
 }
 template <class Body>
@@ -50,14 +51,16 @@ CF_INLINE void once(Team team, Body body) {
 template <class Body>
 CF_INLINE void each_group(Team team, int count, Body body) {
   team.sync();
-  for (int i = team.group(); i < count; i += Team::kGroups) body(i);
+  CF_TEAM_LOOP
+  for (int i = team.group(); i < count; i += team.groups()) body(i);
   team.sync();
 }
 // body(r) for r = 0, kLanes, ... below count: a group handles positions r to r + kLanes at once.
 template <class Body>
 CF_INLINE void each_lanes(Team team, int count, Body body) {
   team.sync();
-  for (int r = team.group() * kLanes; r < count; r += Team::kGroups * kLanes) body(r);
+  CF_TEAM_LOOP
+  for (int r = team.group() * kLanes; r < count; r += team.groups() * kLanes) body(r);
   team.sync();
 }
 
@@ -71,10 +74,8 @@ CF_INLINE void copy(Team team, float* to, const float* from, int count) {
 // Shows every group's pair of numbers to all.
 CF_INLINE const float* exchange(Team team, float first, float second) {
   float* shared = team.exchange();
-  if (team.thread() % (Team::kThreads / Team::kGroups) == 0) {
-    shared[2 * team.group()] = first;
-    shared[2 * team.group() + 1] = second;
-  }
+  put_once(shared + 2 * team.group(), first);
+  put_once(shared + 2 * team.group() + 1, second);
   team.sync();
   return shared;
 }
@@ -85,10 +86,11 @@ CF_INLINE float sum(Team team, int count, Term term) {
   Lanes partial{};
   each_lanes(team, count, [&](int r) CF_LAMBDA { partial += term(r); });
   float total = lane_sum(partial);
-  if constexpr (Team::kGroups > 1) {
+  if (team.groups() > 1) {
     const float* all = exchange(team, total, 0.f);
     total = 0.f;
-    for (int group = 0; group < Team::kGroups; ++group) total += all[2 * group];
+    CF_TEAM_LOOP
+    for (int group = 0; group < team.groups(); ++group) total += all[2 * group];
   }
   return total;
 }
@@ -109,9 +111,10 @@ CF_INLINE Best arg_max(Team team, int count, Value value) {
   });
   float best = lane_max(top);
   float position = -lane_max(top == best ? -where : splat(-kInfinity));
-  if constexpr (Team::kGroups > 1) {
+  if (team.groups() > 1) {
     const float* all = exchange(team, best, position);
-    for (int group = 0; group < Team::kGroups; ++group) {
+    CF_TEAM_LOOP
+    for (int group = 0; group < team.groups(); ++group) {
       if (all[2 * group] > best || (all[2 * group] == best && all[2 * group + 1] < position)) {
         best = all[2 * group], position = all[2 * group + 1];
       }

@@ -1,4 +1,7 @@
-// Solves (JᵀWJ + precision + shift·I)·x = b by conjugate gradients on Hessian-vector products.
+// Conjugate gradients on Hessian-vector products, for one of two systems:
+//
+//   among the dimensions   (JᵀWJ + precision + shift·I)·x = b
+//   among the rows         (JJᵀ + shift·I)·x = J·b
 //
 // It serves systems too large to factor, and polishes float32 factors of ill-conditioned ones, which then
 // precondition it. Short histories make x huge in directions that J cancels, so the sums are float64.
@@ -9,7 +12,8 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct ConjugateGradient {
-  double *solution, *residual, *direction, *image, *by_row;
+  bool among_rows = false;
+  double *solution, *residual, *direction, *image, *between;
   float* preconditioned;
 
   CF_ANYWHERE ConjugateGradient(Scratch& scratch, int size, int rows)
@@ -17,7 +21,7 @@ struct ConjugateGradient {
         residual(scratch.take<double>(size)),
         direction(scratch.take<double>(size)),
         image(scratch.take<double>(size)),
-        by_row(scratch.take<double>(rows)),
+        between(scratch.take<double>(most(size, rows))),
         preconditioned(scratch.take(size)) {}
 
   // Σₖ x[k] · matrix[k][r...]
@@ -48,11 +52,14 @@ struct ConjugateGradient {
   // `factor` may be null. Returns whether the solve converged.
   CF_FUNCTION bool solve(Team team, const Rows& rows, float shift, const float* right,
                          const Cholesky* factor) const {
-    const int size = rows.problem.head.size;
-    each(team, whole_lanes(size), [&](int k) CF_LAMBDA {
-      solution[k] = direction[k] = image[k] = 0, residual[k] = k < size ? right[k] : 0.f;
+    const int dimensions = rows.problem.head.size, size = among_rows ? round_up(rows.count, 4) : dimensions;
+    each(team, whole_lanes(dimensions), [&](int k) CF_LAMBDA {
+      solution[k] = direction[k] = image[k] = 0, residual[k] = between[k] = k < dimensions ? right[k] : 0.f;
     });
-    const double goal = kTolerance * kTolerance * dot_wide(residual, residual, size);
+    if (among_rows) to_rows(team, rows, between, residual);
+    // Among the dimensions J damps the error that is left; among the rows nothing does.
+    const double tolerance = among_rows ? 1e-10 : 1e-6;
+    const double goal = tolerance * tolerance * dot_wide(residual, residual, size);
     double previous = 1;
     for (int step = 0; step < 20 * size + 100; ++step) {
       const double remaining = dot_wide(residual, residual, size);
@@ -62,7 +69,7 @@ struct ConjugateGradient {
       const double alignment = dot_wide(preconditioned, residual, size);
       each(team, size,
            [&](int k) CF_LAMBDA { direction[k] = preconditioned[k] + alignment / previous * direction[k]; });
-      multiply(team, rows, shift);
+      multiply(team, rows, shift, size);
       const double length = alignment / dot_wide(direction, image, size);
       each(team, size,
            [&](int k) CF_LAMBDA { solution[k] += length * direction[k], residual[k] -= length * image[k]; });
@@ -72,21 +79,38 @@ struct ConjugateGradient {
   }
 
  private:
-  static constexpr double kTolerance = 1e-6;
+  // out ← W·J·x
+  CF_INLINE static void to_rows(Team team, const Rows& rows, const double* x, double* out) {
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      store(out + r,
+            widen(load(rows.bend + r)) * combine_wide(x, rows.problem.head.size, rows.columns.jacobian(), r));
+    });
+  }
+
+  // out ← Jᵀ·x
+  CF_INLINE static void to_dimensions(Team team, const Rows& rows, const double* x, double* out) {
+    const Matrix jacobian = rows.columns.jacobian();
+    each_group(team, rows.problem.head.size / 4, [&](int four) CF_LAMBDA {
+      WideLanes sums[4] = {};
+      for (int r = 0; r < rows.count; r += kLanes) {
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) sums[t] += widen(load(jacobian[4 * four + t] + r)) * load(x + r);
+      }
+      CF_UNROLL
+      for (int t = 0; t < 4; ++t) put_once(out + 4 * four + t, lane_sum(sums[t]));
+    });
+  }
 
   // image ← A·direction
-  CF_INLINE void multiply(Team team, const Rows& rows, float shift) const {
-    const Problem& problem = rows.problem;
-    const int size = problem.head.size;
-    const Matrix jacobian = rows.columns.jacobian();
-    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      store(by_row + r, widen(load(rows.bend + r)) * combine_wide(direction, size, jacobian, r));
-    });
-    each_group(team, size, [&](int k) CF_LAMBDA {
-      WideLanes partial{};
-      for (int r = 0; r < rows.count; r += kLanes) partial += widen(load(jacobian[k] + r)) * load(by_row + r);
-      const double prior = problem.precision.data ? dot_wide(problem.precision[k], direction, size) : 0;
-      put_once(image + k, lane_sum(partial) + prior + shift * direction[k]);
+  CF_INLINE void multiply(Team team, const Rows& rows, float shift, int size) const {
+    const Matrix precision = rows.problem.precision;
+    if (among_rows) to_dimensions(team, rows, direction, between);
+    to_rows(team, rows, among_rows ? between : direction, among_rows ? image : between);
+    if (!among_rows) to_dimensions(team, rows, between, image);
+    each_lanes(team, size, [&](int k) CF_LAMBDA {
+      WideLanes total = load(image + k) + double(shift) * load(direction + k);
+      if (precision.data) total += combine_wide(direction, size, precision, k);
+      store(image + k, total);
     });
   }
 };

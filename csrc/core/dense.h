@@ -60,6 +60,7 @@ CF_INLINE void product(const float* weights, int stride, const float* bias, int 
 template <class X, class Input>
 CF_INLINE X combine(const float* vector, int count, Input input) {
   X sums[4] = {};
+  CF_OVERLAP_LOADS
   for (int k = 0; k < count; k += 4) {
     const auto w = quad(vector + k);
     CF_UNROLL
@@ -94,43 +95,35 @@ CF_INLINE void row_sums(Team team, int count, int columns, Term term, Put put) {
 
 enum class Part { kWhole, kUpper };
 
-// out[i][j] += Σᵣ left(i, r) · right(j, r), over whole lanes of columns.
+// out[i][j] += Σᵣ left(read, i, r) · right(read, j, r), over whole lanes of columns; see OuterTile.
 template <class Left, class Right>
 CF_INLINE void add_outer(Team team, Matrix out, int height, int width, Part part, int columns, Left left,
                          Right right) {
-  constexpr int kWide = kAccumulators >= 16 ? 4 : 2;
   team.sync();
   int turn = 0;
-  for (int i = 0; i < height; i += 4) {
-    const int first = part == Part::kUpper ? i : 0;
-    const int skip = (team.group() + turn++) % Team::kGroups;  // rotated, to share out the short rows
-    for (int j = first + skip * kWide; j < width; j += kWide * Team::kGroups) {
-      Lanes sums[4 * kWide] = {};
-      for (int r = 0; r < columns; r += kLanes) {
-        Lanes b[kWide];
-        CF_UNROLL
-        for (int t = 0; t < kWide; ++t) b[t] = right(j + t, r);
-        CF_UNROLL
-        for (int s = 0; s < 4; ++s) {
-          const Lanes a = left(i + s, r);
-          CF_UNROLL
-          for (int t = 0; t < kWide; ++t) sums[s * kWide + t] += a * b[t];
-        }
-      }
-      add_lane_sums<kWide>(sums, out[i] + j, out.stride);
+  for (int i = 0; i < height; i += OuterTile::kHigh) {
+    for (int j = part == Part::kUpper ? i : 0; j < width; j += OuterTile::kWide) {
+      if (turn == team.group())
+        OuterTile::add(out.data, out.stride, i, j, height, width, columns, left, right);
+      if (++turn == team.groups()) turn = 0;
     }
   }
   team.sync();
 }
 
+// A matrix as one side of add_outer.
+CF_INLINE auto rows_of(Matrix x) {
+  return [x](auto read, int i, int r) CF_LAMBDA { return read(x[i] + r); };
+}
+
 // The upper triangle of gram += X · diag(weight) · Xᵀ.
 CF_FUNCTION void add_gram(Team team, Matrix gram, Matrix x, int size, const float* weight, int columns) {
-  constexpr int kStretch = Team::kThreads == 1 ? 512 : 1 << 30;  // a CPU keeps this much of X in cache
+  constexpr int kStretch = Team::kSerial ? 512 : 1 << 30;  // a CPU keeps this much of X in cache
   for (int first = 0; first < columns; first += least(kStretch, columns)) {
     add_outer(
         team, gram, size, size, Part::kUpper, least(kStretch, columns - first),
-        [&](int i, int r) CF_LAMBDA { return load(x[i] + first + r) * load(weight + first + r); },
-        [&](int j, int r) CF_LAMBDA { return load(x[j] + first + r); });
+        [&](auto read, int i, int r) CF_LAMBDA { return read(x[i] + first + r) * read(weight + first + r); },
+        rows_of(x.from(0, first)));
   }
 }
 

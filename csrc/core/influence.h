@@ -3,6 +3,7 @@
 //   influence[c][j] = −[(slope_j·J_j + decay·p)ᵀ (JᵀWJ + shift_c·I)⁻¹ J_c + offset_c]
 //
 // Scope `user` has shift λ, and no decay or offset. Scope `pair` has a shift per item, and ItemTerm's offset.
+// Fewer rows than dimensions give a smaller and better conditioned system: J(JᵀJ + sI)⁻¹ = (JJᵀ + sI)⁻¹J.
 #pragma once
 
 #include "core/conjugate_gradient.h"
@@ -10,9 +11,11 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct Influence {
-  static constexpr int kTeamsPerProcessor = 4;
-  // Beyond both of these, float32 factors may lose the fourth digit.
-  static constexpr float kWellConditioned = 2000.f, kMostCancelled = 400.f;
+  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size.
+  static constexpr int kLargestFactor = 136;
+  // Beyond these, among the rows and among the dimensions, float32 factors may lose the fourth digit.
+  static constexpr float kWellConditioned = 5000.f, kMostCancelled = 2000.f;
 
   Problem problem;
   const int32_t* items;  // [users][k]; negative past a user's last
@@ -34,22 +37,30 @@ struct Influence {
 
   Queue queue(const Arguments& args) const { return Queue::ragged(args); }
 
-  // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size.
-  CF_ANYWHERE bool factors() const { return problem.head.size <= 136; }
+  CF_ANYWHERE bool among_rows(int rows) const {
+    return rows < problem.head.size && !problem.precision.data && !problem.curvature && !problem.logistic;
+  }
+  CF_ANYWHERE int unknowns(int rows) const {
+    return among_rows(rows) ? round_up(rows, 4) : problem.head.size;
+  }
 
   struct Work {
-    float* step;
-    ConjugateGradient gradient;
+    float *right, *step, *by_row;
     Cholesky factor;
     Rows rows;
-    float* by_row;
     Matrix gram;
+    ConjugateGradient gradient;
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
-    const int size = problem.head.size, dense = factors() ? size : 0, rows = length * problem.per;
-    return {scratch.take(size),       ConjugateGradient(scratch, size, rows),
-            Cholesky(scratch, dense), Rows(scratch, problem, rows, k),
-            scratch.take(rows),       scratch.matrix(dense, dense)};
+    const int size = problem.head.size, rows = length * problem.per;
+    const int dense = least(unknowns(rows), int(kLargestFactor));
+    return {scratch.take(size),
+            scratch.take(size),
+            scratch.take(rows),
+            Cholesky(scratch, dense),
+            Rows(scratch, problem, rows, k),
+            scratch.matrix(dense, dense),
+            ConjugateGradient(scratch, size, rows)};
   }
 
   CF_FUNCTION void run(Team team, Work& work, int64_t user) const {
@@ -58,20 +69,38 @@ struct Influence {
     Rows& rows = work.rows;
     rows.gather_all(team, user, items + user * k, k);
     rows.linearise(team, rows.vector, problem.relu(), k);
-    if (factors()) {
-      problem.start_system(team, work.gram);
-      rows.add_to(team, work.gram, rows.bend);
+    const bool dual = work.gradient.among_rows = among_rows(rows.count);
+    const bool factors = unknowns(rows.count) <= kLargestFactor;
+    if (factors && dual) {
+      rows.couple(team, work.gram, rows.bend);
+      // Left at zero, the padding's pivots would pass for ill conditioning.
+      each(team, work.factor.size - rows.count,
+           [&](int i) CF_LAMBDA { work.gram[rows.count + i][rows.count + i] = work.gram[0][0]; });
     }
+    if (factors && !dual) problem.start_system(team, work.gram), rows.add_to(team, work.gram, rows.bend);
+    float* moved_by_vector = rows.target;  // which has served
+    if (dual) to_rows(team, rows, rows.vector, moved_by_vector);
+
     float condition = kInfinity, factored_shift = -1.f;
     for (int c = 0; c < k; ++c) {
       const float own_shift = shift ? shift[user * k + c] : problem.penalty(length) + problem.damping;
-      if (factors() && own_shift != factored_shift)
+      if (factors && own_shift != factored_shift)
         condition = work.factor.factor(team, work.gram, factored_shift = own_shift);
-      const bool direct = is_finite(condition) && solve_directly(team, work, c, condition);
-      const float along_vector = direct ? dot(rows.vector, work.step, problem.head.size)
-                                        : solve_iteratively(team, work, c, own_shift, is_finite(condition));
+      const Matrix column = rows.columns.jacobian().from(0, rows.first_extra() + c);
+      each(team, problem.head.size, [&](int i) CF_LAMBDA { work.step[i] = work.right[i] = *column[i]; });
+      float along_vector;
+      if (is_finite(condition) && solve_directly(team, work, condition)) {
+        along_vector = dual ? dot(moved_by_vector, work.by_row, rows.count)
+                            : dot(rows.vector, work.step, problem.head.size);
+      } else {
+        along_vector = solve_iteratively(team, work, own_shift, is_finite(condition));
+      }
+      if (dual) along_vector = (dot(rows.vector, work.right, problem.head.size) - along_vector) / own_shift;
       const float common = decay_rate * along_vector + (offset ? offset[user * k + c] : 0.f);
       float* out = influence + start[user] * k + int64_t(c) * length;
+      each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+        store(work.by_row + r, load(work.by_row + r) * load(rows.slope + r));
+      });
       if (problem.per == 1) {
         each(team, length, [&](int j) CF_LAMBDA { out[j] = -(work.by_row[j] + common); });
       } else {
@@ -81,95 +110,48 @@ struct Influence {
   }
 
  private:
-  CF_INLINE void load_right_side(Team team, const Work& work, int c) const {
-    const Matrix column = work.rows.columns.jacobian().from(0, work.rows.first_extra() + c);
-    each(team, problem.head.size, [&](int i) CF_LAMBDA { work.step[i] = *column[i]; });
+  // out ← J·x, and 0 past the rows.
+  CF_INLINE void to_rows(Team team, const Rows& rows, const float* x, float* out) const {
+    each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
+      store(out + r, before(r, rows.count, combine(x, problem.head.size, rows.columns.jacobian(), r)));
+    });
   }
 
-  // Leaves x in `step` and slope_j·J_jᵀx in by_row. Returns whether float32 was enough. A tiny shift alone
-  // does no harm; an x that is huge in directions which J cancels does.
-  CF_INLINE bool solve_directly(Team team, const Work& work, int c, float condition) const {
+  // Leaves J·x in by_row and, among the dimensions, x in `step`. Returns whether float32 was enough. There a
+  // tiny shift alone does no harm; an x that is huge in directions which J cancels does.
+  CF_INLINE bool solve_directly(Team team, const Work& work, float condition) const {
     const Rows& rows = work.rows;
     const int size = problem.head.size;
-    load_right_side(team, work, c);
-    work.factor.solve(team, work.step);
+    const bool dual = work.gradient.among_rows;
+    if (dual && !(condition < kWellConditioned)) return false;
+    if (dual) to_rows(team, rows, work.right, work.by_row);
+    work.factor.solve(team, dual ? work.by_row : work.step);
+    if (!dual) to_rows(team, rows, work.step, work.by_row);
+    if (dual) return true;
     const float image = sum(team, rows.count, [&](int r) CF_LAMBDA {
-      const Lanes change = combine(work.step, size, rows.columns.jacobian(), r);
-      store(work.by_row + r, load(rows.slope + r) * change);
-      return load(rows.bend + r) * change * change;
+      return load(rows.bend + r) * load(work.by_row + r) * load(work.by_row + r);
     });
-    if (condition < kWellConditioned) return true;
-    float trace = 0.f;
-    for (int i = 0; i < size; ++i) trace += work.gram[i][i];
+    const float trace = sum(team, size, [&](int i) CF_LAMBDA {
+      return per_lane([&](int lane)
+                          CF_LAMBDA { return i + lane < size ? work.gram[i + lane][i + lane] : 0.f; });
+    });
     return trace * dot(work.step, work.step, size) < kMostCancelled * image;
   }
 
-  // The same, but it returns pᵀx.
-  CF_INLINE float solve_iteratively(Team team, const Work& work, int c, float own_shift,
-                                    bool factored) const {
-    load_right_side(team, work, c);
+  // Leaves J·x in by_row. Returns pᵀx or, among the rows, (J·p)ᵀ(J·x).
+  CF_INLINE float solve_iteratively(Team team, const Work& work, float own_shift, bool factored) const {
     const Rows& rows = work.rows;
     const int size = problem.head.size;
+    const bool dual = work.gradient.among_rows;
     const double* x = work.gradient.solution;
-    if (!work.gradient.solve(team, rows, own_shift, work.step, factored ? &work.factor : nullptr)) return NAN;
+    if (!work.gradient.solve(team, rows, own_shift, work.right, factored ? &work.factor : nullptr))
+      return NAN;
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      store(work.by_row + r, load(rows.slope + r) * narrow(ConjugateGradient::combine_wide(
-                                                        x, size, rows.columns.jacobian(), r)));
+      store(
+          work.by_row + r,
+          narrow(dual ? load(x + r) : ConjugateGradient::combine_wide(x, size, rows.columns.jacobian(), r)));
     });
-    return ConjugateGradient::dot_wide(rows.vector, x, size);
-  }
-};
-
-// The item's own part of scope `pair`: terms[i] = qᵀ (GᵀG + shift·I)⁻¹ g, where q is the vector of item
-// owner[i], GᵀG its Gram matrix, and g = ∂score/∂q for the user partner[i].
-struct ItemTerm {
-  static constexpr int kTeamsPerProcessor = 6;
-
-  Head head;
-  FeatureTable table;
-  const float *vectors, *shift;
-  const int32_t *owner, *partner;
-  Matrix grams;
-  float* terms;
-
-  explicit ItemTerm(const Arguments& args)
-      : head(args),
-        table(args),
-        vectors(args.pointer<float>("vectors")),
-        shift(args.pointer<float>("shift")),
-        owner(args.pointer<int32_t>("owner")),
-        partner(args.pointer<int32_t>("partner")),
-        grams{args.pointer<float>("grams"), int(args.size("grams", 2))},
-        terms(args.pointer<float>("terms")) {}
-
-  Queue queue(const Arguments& args) const { return {args.size("owner", 0)}; }
-
-  struct Work {
-    float* vector;
-    Cholesky factor;
-    Columns columns;
-  };
-  CF_ANYWHERE Work plan(Scratch& scratch, int) const {
-    return {scratch.take(head.size), Cholesky(scratch, head.size), Columns(scratch, head, 1)};
-  }
-
-  CF_FUNCTION void run(Team team, const Work& work, int64_t index) const {
-    const int64_t item = owner[index];
-    const Matrix jacobian = work.columns.jacobian();
-    copy(team, work.vector, vectors + item * head.size, head.size);
-    work.columns.gather(team, table, partner + index, nullptr, 1);
-    work.columns.linearise(team, work.vector, {table.band, 0.f}, 1);
-    work.factor.factor(team, grams.from(item * head.size), shift[index]);
-    // g lies in lane 0. With q in lane 1, one forward substitution whitens both.
-    each_lanes(team, 1, [&](int) CF_LAMBDA {
-      work.factor.whiten([&](int i) CF_LAMBDA { return before(0, 1, load(jacobian[i]), work.vector[i]); },
-                         jacobian, 0);
-    });
-    once(team, [&]() CF_LAMBDA {
-      float total = 0.f;
-      for (int i = 0; i < head.size; ++i) total += jacobian[i][0] * jacobian[i][1];
-      terms[index] = total;
-    });
+    return ConjugateGradient::dot_wide(dual ? rows.target : rows.vector, x, dual ? rows.count : size);
   }
 };
 

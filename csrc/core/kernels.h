@@ -8,6 +8,7 @@
 #include "core/gibbs/chain.h"
 #include "core/greedy.h"
 #include "core/influence.h"
+#include "core/item_term.h"
 #include "core/refit/posterior.h"
 #include "core/refit/search.h"
 #include "core/refit/solve.h"

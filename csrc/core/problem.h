@@ -78,13 +78,14 @@ struct Problem {
 // One problem's rows, or a stretch of them, followed by room for `extra` columns that carry no loss.
 struct Rows {
   const Problem& problem;
-  int count = 0;
+  int capacity, count = 0;
   float *vector, *target, *curvature;
   float *slope, *bend;  // the loss's first and second half-derivative at the last `linearise`; 0 past `count`
   Columns columns;
 
   CF_ANYWHERE Rows(Scratch& scratch, const Problem& problem, int capacity, int extra = 0)
       : problem(problem),
+        capacity(capacity),
         vector(scratch.take(problem.head.size)),
         target(scratch.take(capacity)),
         curvature(scratch.take(capacity)),
@@ -137,6 +138,23 @@ struct Rows {
   // system += JᵀWJ
   CF_INLINE void add_to(Team team, Matrix system, const float* weight) const {
     add_gram(team, system, columns.jacobian(), problem.head.size, weight, count);
+  }
+
+  // The upper triangle of system ← XXᵀ with X = diag(scale)·J: the rows against each other, in whole fours.
+  CF_INLINE void couple(Team team, Matrix system, const float* scale) const {
+    const Matrix jacobian = columns.jacobian();
+    constexpr int kHigh = 16;
+    const int size = round_up(count, 4), bands = (size + kHigh - 1) / kHigh;
+    each_group(team, bands, [&](int band) CF_LAMBDA {
+      const int top = band * kHigh;
+      for (int r = top / kLanes * kLanes; r < count; r += kLanes) {
+        const Lanes own = load(scale + r);
+        product<Single>(
+            jacobian[0] + top, jacobian.stride, nullptr, problem.head.size, least(kHigh, size - top),
+            [&](int k) CF_LAMBDA { return Single::read(jacobian[k] + r); },
+            [&](int i, Single x) CF_LAMBDA { store(system[top + i] + r, scale[top + i] * own * x.at[0]); });
+      }
+    });
   }
 };
 

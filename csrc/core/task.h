@@ -1,7 +1,7 @@
 // What a back end needs to run a kernel. A kernel is a struct of its arguments with
 //   plan(scratch, length)     its working arrays for a history of that length
 //   run(team, work, index)    one task, such as one user
-//   kTeamsPerProcessor        how many teams should share a GPU multiprocessor
+//   kSeating                  how its teams share a GPU multiprocessor
 #pragma once
 
 #include "bindings/arguments.h"
@@ -12,6 +12,11 @@
 #endif
 
 namespace cfrec::CFREC_LEVEL {
+
+// The product sets how many registers a thread gets. A task of one group never runs with more.
+struct Seating {
+  int teams, groups;
+};
 
 // Rows of numbers whose columns lie across the lanes.
 struct Matrix {
@@ -31,8 +36,12 @@ class Scratch {
     size_t fast, slow;
   };
 
-  CF_ANYWHERE Scratch(char* fast, size_t fast_capacity, char* slow)
-      : fast_(fast), slow_(slow), fast_capacity_(fast_capacity) {}
+  CF_ANYWHERE Scratch(int groups, char* fast, size_t fast_capacity, char* slow)
+      : groups_(groups), fast_(fast), slow_(slow), fast_capacity_(fast_capacity) {}
+
+  CF_ANYWHERE int groups() const { return groups_; }
+  // How many rows a kernel that streams them should take at a time.
+  CF_ANYWHERE int stretch() const { return Team::kSerial ? 256 : 32 * groups_; }
 
   // Padded to whole lanes.
   template <class T = float>
@@ -58,13 +67,16 @@ class Scratch {
     int stride = whole_lanes(columns);
     // A stride of many cache lines that is a power of two would put a column into a few cache sets.
     // It must never fall as `columns` grows: scratch is sized for the longest history alone.
-    if (Team::kThreads == 1 && stride >= 64) stride = most(stride, stride / 64 * 64 + 16);
+    if (Team::kSerial && stride >= 64) stride = most(stride, stride / 64 * 64 + 16);
+    // Likewise for the banks of shared memory. Elsewhere on a GPU, rows should start with a cache line.
+    if (used_.fast + sizeof(float) * (int64_t(rows) * (stride + 4) + kLanes) <= fast_capacity_) stride += 4;
     return {take(int64_t(rows) * stride), stride};
   }
 
   CF_ANYWHERE Bytes used() const { return used_; }
 
  private:
+  int groups_;
   char *fast_, *slow_;
   size_t fast_capacity_;
   Bytes used_{0, 0};
@@ -75,23 +87,23 @@ struct Queue {
   int64_t count;
   const int64_t* order = nullptr;
   const int64_t* length = nullptr;
-  const int64_t* longest = nullptr;  // on the host: the first `listed` lengths in that order
-  int64_t listed = 0;
+  const int64_t* longest = nullptr;  // on the host: the lengths in that order
   bool recurring = false;  // the same tasks come again soon, so each should stay with one core's cache
 
   static Queue again_and_again(int64_t count) { return {.count = count, .recurring = true}; }
 
   static Queue ragged(const Arguments& args) {
     return {args.size("length", 0), args.pointer<int64_t>("order"), args.pointer<int64_t>("length"),
-            args.pointer<int64_t>("longest"), args.size("longest", 0)};
+            args.pointer<int64_t>("longest")};
   }
 };
 
 // Enough for the task at this place in the queue and for all later ones.
 template <class Task>
-Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place, size_t fast_capacity) {
-  Scratch counter(nullptr, fast_capacity, nullptr);
-  task.plan(counter, queue.length ? queue.longest[least(place, queue.listed - 1)] : 0);
+Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place, int groups,
+                             size_t fast_capacity) {
+  Scratch counter(groups, nullptr, fast_capacity, nullptr);
+  task.plan(counter, queue.length ? queue.longest[place] : 0);
   return counter.used();
 }
 

@@ -18,7 +18,9 @@
 #define CF_UNROLL _Pragma("GCC unroll 16")
 #define CF_NO_UNROLL _Pragma("GCC unroll 1")
 #define CF_OVERLAP_LOADS  // a CPU does so by itself
+#define CF_TEAM_LOOP
 #define CF_UNROLL_4 _Pragma("GCC unroll 4")
+#define CF_UNROLL_16 _Pragma("GCC unroll 16")
 
 namespace cfrec::CFREC_LEVEL {
 
@@ -92,6 +94,7 @@ CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) {
 CF_INLINE Lanes inverse_root(Lanes x) { return 1.f / root(x); }
 #endif
 
+CF_INLINE Lanes positive_part(Lanes x) { return larger(x, Lanes{}); }
 CF_INLINE float inverse_root(float x) { return 1.f / __builtin_sqrtf(x); }
 CF_INLINE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 
@@ -141,20 +144,6 @@ CF_INLINE void lane_sums(Lanes (&x)[kCount], Put put) {
   add_neighbours<kCount>(x);
   CF_UNROLL
   for (int i = 0; i < kCount; ++i) put(i, x[i / kLanes][i % kLanes]);
-}
-// The same for a tile of sums, kWide to a row, which is added to a matrix.
-template <int kWide, int kCount>
-CF_INLINE void add_lane_sums(Lanes (&x)[kCount], float* tile, int stride) {
-  typedef float Row __attribute__((vector_size(4 * kWide)));  // GCC drops a dependent size from `using`
-  add_neighbours<kCount>(x);
-  CF_UNROLL
-  for (int i = 0; i < kCount / kWide; ++i, tile += stride) {
-    Row row, sums;
-    std::memcpy(&row, tile, sizeof row);
-    std::memcpy(&sums, reinterpret_cast<const float*>(x) + i * kWide, sizeof sums);
-    row += sums;
-    std::memcpy(tile, &row, sizeof row);
-  }
 }
 CF_INLINE float lane_sum(Lanes x) {
   add_neighbours<1>(&x);

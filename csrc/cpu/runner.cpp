@@ -17,7 +17,7 @@ struct Runner {
   void operator()(const Task& task, const Queue& queue) {
     if (queue.count == 0) return;
     const int used = least<int64_t>(threads, queue.count);
-    const size_t bytes = scratch_bytes(task, queue, 0, 0).slow;
+    const size_t bytes = scratch_bytes(task, queue, 0, 1, 0).slow;
     char* memory = args.allocate(bytes * used);
     const int64_t handful = most<int64_t>(1, least<int64_t>(16, queue.count / (256 * used)));
     std::atomic<int64_t> next = 0;
@@ -26,7 +26,7 @@ struct Runner {
       [[maybe_unused]] const FlushSubnormals flush;
       const int thread = omp_get_thread_num();
       const auto run = [&](int64_t place) {
-        run_task(Team(), task, queue, place, Scratch(nullptr, 0, memory + bytes * thread));
+        run_task(Team(), task, queue, place, Scratch(1, nullptr, 0, memory + bytes * thread));
       };
       int64_t turn = thread;
       const auto take = [&] {

@@ -2,17 +2,19 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/tiles.h"
 #include "cpu/wide_lanes.h"
 
 namespace cfrec::CFREC_LEVEL {
 
 struct Team {
-  static constexpr int kGroups = 1;
-  static constexpr int kThreads = 1;
+  static constexpr bool kSerial = true;
   // Users whom one group scores against each stretch of the catalogue while it is in cache.
   static constexpr int kScanUsers = 64;
 
+  int groups() const { return 1; }
   int group() const { return 0; }
+  int threads() const { return 1; }
   int thread() const { return 0; }
   void sync() const {}
   float* exchange() const { return nullptr; }

@@ -11,8 +11,10 @@
 #define CF_LAMBDA
 #define CF_UNROLL _Pragma("unroll")
 #define CF_NO_UNROLL _Pragma("unroll 1")
-#define CF_OVERLAP_LOADS _Pragma("unroll 8")
+#define CF_OVERLAP_LOADS _Pragma("unroll 4")
+#define CF_TEAM_LOOP _Pragma("unroll 1")  // unrolling would first divide by the team's size
 #define CF_UNROLL_4 _Pragma("unroll 4")
+#define CF_UNROLL_16 _Pragma("unroll 16")
 
 namespace cfrec::CFREC_LEVEL {
 
@@ -54,7 +56,12 @@ CF_INLINE Quad quad(const float* from) {
 CF_INLINE Quad operator+(Quad a, Quad b) { return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]}; }
 CF_INLINE Quad operator-(Quad a, Quad b) { return {a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]}; }
 CF_INLINE Quad operator*(Quad a, Quad b) { return {a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]}; }
+CF_INLINE Quad operator*(float a, Quad b) { return {a * b[0], a * b[1], a * b[2], a * b[3]}; }
+CF_INLINE Quad positive_part(Quad x) {
+  return {fmaxf(x[0], 0.f), fmaxf(x[1], 0.f), fmaxf(x[2], 0.f), fmaxf(x[3], 0.f)};
+}
 
+CF_INLINE Lanes positive_part(Lanes x) { return fmaxf(x, 0.f); }
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return fmaxf(a, b); }
 CF_INLINE Lanes root(Lanes x) { return sqrtf(x); }
 CF_INLINE Lanes inverse_root(Lanes x) { return rsqrtf(x); }
@@ -96,10 +103,6 @@ template <int kCount, class Put>
 CF_INLINE void lane_sums(Lanes (&x)[kCount], Put put) {
   share_sums<kCount>(x);
   if (own_lane() % (kLanes / kCount) == 0) put(own_lane() / (kLanes / kCount), x[0]);
-}
-template <int kWide, int kCount>
-CF_INLINE void add_lane_sums(Lanes (&x)[kCount], float* tile, int stride) {
-  lane_sums(x, [&](int i, float sum) { tile[i / kWide * stride + i % kWide] += sum; });
 }
 
 template <class Piece, class Put>

@@ -1,8 +1,13 @@
 // Launches tasks on torch's stream: as many blocks as the GPU holds, which take tasks from a counter.
 #include <cuda_runtime.h>
 
+#include <algorithm>
+#include <cstring>
+#include <list>
 #include <stdexcept>
 #include <string>
+#include <typeinfo>
+#include <utility>
 #include <vector>
 
 #include "core/kernels.h"
@@ -14,29 +19,63 @@ void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
-// Block b starts with task b. Tasks come longest first, so none of its later ones needs more scratch
-// than that one: the slabs shrink from block to block.
-struct Slabs {
-  unsigned long long* taken;
-  const size_t* starts;  // null when all slabs have `bytes`
+// A task with a longer history gets a whole multiprocessor, or all others would wait for it at the end.
+constexpr int64_t kLongHistory = 2048;
+inline int knob(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
+
+// A stretch of the queue. Block b starts with its task b. Tasks come longest first, so none of the block's
+// later ones needs more scratch than that one: the slabs shrink from block to block.
+struct Launch {
+  int64_t first, end;
+  unsigned long long* taken;  // null when each block has one task
+  const size_t* starts;       // null when all slabs have `slab_bytes`
   char* memory;
-  size_t bytes;
+  size_t slab_bytes;
   unsigned shared_bytes;
 };
 
 template <class Task>
-__global__ void __launch_bounds__(Team::kThreads, Task::kTeamsPerProcessor)
+__global__ void __launch_bounds__(Task::kSeating.teams* Task::kSeating.groups* kLanes, 1)
     run_tasks(const __grid_constant__ Task task, const __grid_constant__ Queue queue,
-              const __grid_constant__ Slabs slabs) {
+              const __grid_constant__ Launch launch) {
   extern __shared__ __align__(128) char shared[];
   __shared__ int64_t next;
-  char* slab = slabs.memory + (slabs.starts ? slabs.starts[blockIdx.x] : slabs.bytes * blockIdx.x);
-  for (int64_t place = blockIdx.x; place < queue.count; place = next) {
-    run_task(Team(), task, queue, place, Scratch(shared, slabs.shared_bytes, slab));
-    if (threadIdx.x == 0) next = gridDim.x + atomicAdd(slabs.taken, 1);
+  const Team team;
+  for (int64_t place = launch.first + blockIdx.x; place < launch.end; place = next) {
+    char* slab = launch.memory + (launch.starts ? launch.starts[blockIdx.x] : launch.slab_bytes * blockIdx.x);
+    run_task(team, task, queue, place, Scratch(team.groups(), shared, launch.shared_bytes, slab));
+    if (!launch.taken) return;
+    if (threadIdx.x == 0) next = launch.first + gridDim.x + atomicAdd(launch.taken, 1);
     __syncthreads();
   }
 }
+
+// Runs beside `main` from its construction on, and `main` waits for it from its destruction on.
+class SideStream {
+ public:
+  explicit SideStream(cudaStream_t main) : main_(main) {
+    check(cudaStreamCreateWithFlags(&own_, cudaStreamNonBlocking));
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
+    follow(main_, own_);
+  }
+  SideStream(const SideStream&) = delete;
+  ~SideStream() { cudaEventDestroy(event_), cudaStreamDestroy(own_); }
+
+  operator cudaStream_t() const { return own_; }
+  void join() const { follow(own_, main_); }
+
+ private:
+  void follow(cudaStream_t ahead, cudaStream_t behind) const {
+    check(cudaEventRecord(event_, ahead));
+    check(cudaStreamWaitEvent(behind, event_));
+  }
+
+  cudaStream_t main_, own_;
+  cudaEvent_t event_;
+};
 
 struct Runner {
   Arguments& args;
@@ -44,6 +83,15 @@ struct Runner {
   const size_t budget = args.number("scratch_budget");
   const int processors = attribute(cudaDevAttrMultiProcessorCount);
   const int shared_per_processor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+  const int most_blocks = attribute(cudaDevAttrMaxBlocksPerMultiprocessor);
+
+  struct Plan {
+    Launch launch;
+    int groups;
+    int64_t blocks;
+    std::vector<size_t> starts;
+    size_t header, bytes;
+  };
 
   int attribute(cudaDeviceAttr which) const {
     int value;
@@ -51,44 +99,99 @@ struct Runner {
     return value;
   }
 
+  size_t allowance(int teams) const {
+    constexpr size_t kReserved = 1536;  // what the driver and the static variables take per block
+    return (shared_per_processor / least(teams, most_blocks) - kReserved) / 128 * 128;
+  }
+
   template <class Task>
-  void operator()(const Task& task, const Queue& queue) {
-    if (queue.count == 0) return;
-    constexpr size_t kReservedShared = 1280;  // what the driver and the static variables take per block
-    const size_t allowance = shared_per_processor / Task::kTeamsPerProcessor - kReservedShared;
-    const size_t shared_bytes = least(allowance, scratch_bytes(task, queue, 0, 0).slow);
-    check(cudaFuncSetAttribute(run_tasks<Task>, cudaFuncAttributeMaxDynamicSharedMemorySize, allowance));
-    int resident;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, run_tasks<Task>, Team::kThreads,
-                                                        shared_bytes));
+  Plan plan(const Task& task, const Queue& queue, int64_t first, int64_t end, Seating seating,
+            int percent) const {
+    const size_t allowed = allowance(seating.teams) * percent / 100 / 128 * 128;
+    const size_t wanted = scratch_bytes(task, queue, first, seating.groups, ~size_t(0)).fast + 128;
+    Plan plan{{.first = first, .end = end, .shared_bytes = unsigned(least(allowed, wanted))},
+              seating.groups,
+              end - first};
+    if (wanted <= allowed) return plan;
 
     // Which arrays fit into shared memory changes with the length, so a ragged slab has room for all.
-    const auto slab_bytes = [&](int64_t place) {
-      return scratch_bytes(task, queue, place, queue.length ? 0 : shared_bytes).slow;
+    const auto slab_bytes = [&](int64_t block) {
+      return scratch_bytes(task, queue, first + block, seating.groups, queue.length ? 0 : allowed).slow;
     };
-    int64_t blocks = least<int64_t>(queue.count, int64_t(resident) * processors);
-    const size_t first = slab_bytes(0);
-    std::vector<size_t> starts{0, first};
+    plan.blocks = least<int64_t>(plan.blocks, seating.teams * processors);
     if (queue.length) {
-      while (int64_t(starts.size()) <= blocks && starts.back() < budget)
-        starts.push_back(starts.back() + slab_bytes(starts.size() - 1));
-      blocks = starts.size() - 1;
-    } else if (first > 0) {
-      blocks = least<int64_t>(blocks, budget / first + 1);
+      size_t slab = 0;
+      for (int64_t block = 0; block < plan.blocks && (block == 0 || plan.bytes < budget / 2); ++block) {
+        if (block == 0 || queue.longest[first + block] != queue.longest[first + block - 1])
+          slab = slab_bytes(block);
+        plan.starts.push_back(std::exchange(plan.bytes, plan.bytes + slab));
+      }
+      plan.blocks = plan.starts.size();
+    } else {
+      plan.launch.slab_bytes = slab_bytes(0);
+      plan.blocks = least<int64_t>(plan.blocks, budget / most<size_t>(plan.launch.slab_bytes, 1) + 1);
+      plan.bytes = plan.blocks * plan.launch.slab_bytes;
     }
+    plan.header = round_up<size_t>(sizeof(size_t) * (plan.starts.size() + 1), 256);
+    plan.bytes = round_up<size_t>(plan.header + plan.bytes, 256);
+    return plan;
+  }
 
-    const size_t header = round_up<size_t>(sizeof(size_t) * (starts.size() + 1), 256);
-    char* memory = args.allocate(header + (queue.length ? starts.back() : first * blocks));
-    size_t* device_starts = reinterpret_cast<size_t*>(memory) + 1;
-    check(cudaMemsetAsync(memory, 0, sizeof(size_t), stream));
-    if (queue.length) {
-      check(cudaMemcpyAsync(device_starts, starts.data(), sizeof(size_t) * blocks, cudaMemcpyHostToDevice,
-                            stream));
+  void prepare(Plan& plan, char* memory) const {
+    Launch& launch = plan.launch;
+    launch.memory = memory + plan.header;
+    if (plan.blocks < launch.end - launch.first) {
+      launch.taken = reinterpret_cast<unsigned long long*>(memory);
+      check(cudaMemsetAsync(memory, 0, sizeof(size_t), stream));
     }
-    const Slabs slabs{reinterpret_cast<unsigned long long*>(memory), queue.length ? device_starts : nullptr,
-                      memory + header, first, unsigned(shared_bytes)};
-    run_tasks<<<blocks, Team::kThreads, shared_bytes, stream>>>(task, queue, slabs);
-    check(cudaGetLastError());
+    if (plan.starts.empty()) return;
+    size_t* starts = reinterpret_cast<size_t*>(memory) + 1;
+    check(cudaMemcpyAsync(starts, plan.starts.data(), sizeof(size_t) * plan.blocks, cudaMemcpyHostToDevice,
+                          stream));
+    launch.starts = starts;
+  }
+
+  template <class Task>
+  void operator()(const Task& task, const Queue& queue) {
+    constexpr Seating kSeating = Task::kSeating;
+    constexpr int kAll = kSeating.teams * kSeating.groups;
+    const auto longer = [&](int64_t length) -> int64_t {
+      if (!queue.length || kSeating.groups == 1) return 0;
+      return std::partition_point(queue.longest, queue.longest + queue.count,
+                                  [&](int64_t own) { return own > length; }) -
+             queue.longest;
+    };
+    Seating usual = kSeating, small = kSeating;
+    int percent = 100, small_percent = 100;
+    int64_t ends[3] = {longer(kLongHistory), queue.count, queue.count};
+    if (const char* only = getenv("K_TASK"); only && strstr(typeid(Task).name(), only)) {
+      usual = {knob("K_TEAMS", usual.teams), knob("K_GROUPS", usual.groups)};
+      percent = knob("K_SHARED", 100);
+      small_percent = knob("K_SMALL_SHARED", 100);
+      ends[0] = longer(knob("K_LONG", kLongHistory));
+      if (knob("K_SMALL", 0)) ends[1] = longer(knob("K_SMALL", 0));
+      small = {knob("K_SMALL_TEAMS", usual.teams), knob("K_SMALL_GROUPS", usual.groups)};
+    }
+    std::vector<Plan> plans;
+    if (ends[0]) plans.push_back(plan(task, queue, 0, ends[0], {1, kAll}, percent));
+    if (ends[1] > ends[0]) plans.push_back(plan(task, queue, ends[0], ends[1], usual, percent));
+    if (ends[2] > ends[1]) plans.push_back(plan(task, queue, ends[1], ends[2], small, small_percent));
+
+    size_t bytes = 0;
+    for (const Plan& plan : plans) bytes += plan.bytes;
+    char* memory = args.allocate(bytes);
+    for (Plan& plan : plans) prepare(plan, std::exchange(memory, memory + plan.bytes));
+    check(cudaFuncSetAttribute(run_tasks<Task>, cudaFuncAttributeMaxDynamicSharedMemorySize, allowance(1)));
+    std::list<SideStream> sides;
+    while (sides.size() + 1 < plans.size()) sides.emplace_back(stream);
+    auto side = sides.begin();
+    for (const Plan& plan : plans) {
+      const cudaStream_t own = &plan == plans.data() ? stream : cudaStream_t(*side++);
+      run_tasks<<<plan.blocks, plan.groups * kLanes, plan.launch.shared_bytes, own>>>(task, queue,
+                                                                                      plan.launch);
+      check(cudaGetLastError());
+    }
+    for (const SideStream& side : sides) side.join();
   }
 };
 

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "cuda/lanes.h"
+#include "cuda/tiles.h"
 
 namespace cfrec::CFREC_LEVEL {
 
 struct Team {
-  static constexpr int kGroups = 4;
-  static constexpr int kThreads = kGroups * kLanes;
+  static constexpr bool kSerial = false;
+  static constexpr int kMostGroups = 32;
   static constexpr int kScanUsers = 16;
 
+  CF_INLINE int groups() const { return blockDim.x / kLanes; }
   CF_INLINE int group() const { return threadIdx.x / kLanes; }
+  CF_INLINE int threads() const { return blockDim.x; }
   CF_INLINE int thread() const { return threadIdx.x; }
   CF_INLINE void sync() const { __syncthreads(); }
   CF_INLINE float* exchange() const {
-    __shared__ float shared[2 * kGroups];
+    __shared__ float shared[2 * kMostGroups];
     return shared;
   }
   CF_INLINE void set_bits(uint32_t* word, uint32_t bits) const { atomicOr(word, bits); }

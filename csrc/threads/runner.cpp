@@ -12,17 +12,19 @@ struct Runner {
   template <class Task>
   void operator()(const Task& task, const Queue& queue) {
     if (queue.count == 0) return;
-    const size_t bytes = scratch_bytes(task, queue, 0, 0).slow;
+    constexpr int kGroups = Task::kSeating.groups == 1 ? 1 : Team::kMostGroups;
+    const size_t bytes = scratch_bytes(task, queue, 0, kGroups, 0).slow;
     char* memory = args.allocate(bytes);
     if (bytes) std::memset(memory, 0xff, bytes);  // NaNs, so that reading what nobody wrote shows too
-    std::barrier<> barrier(Team::kThreads);
-    float exchange[2 * Team::kGroups];
-    std::jthread members[Team::kThreads];
-    for (int rank = 0; rank < Team::kThreads; ++rank) {
+    std::barrier<> barrier(kGroups);
+    float exchange[2 * kGroups];
+    std::jthread members[kGroups];
+    for (int rank = 0; rank < kGroups; ++rank) {
       members[rank] = std::jthread([&, rank] {
         [[maybe_unused]] const FlushSubnormals flush;
         for (int64_t place = 0; place < queue.count; ++place) {
-          run_task(Team{rank, &barrier, exchange}, task, queue, place, Scratch(nullptr, 0, memory));
+          run_task(Team{rank, kGroups, &barrier, exchange}, task, queue, place,
+                   Scratch(kGroups, nullptr, 0, memory));
         }
       });
     }

@@ -6,20 +6,23 @@
 #include <barrier>
 
 #include "cpu/lanes.h"
+#include "cpu/tiles.h"
 #include "cpu/wide_lanes.h"
 
 namespace cfrec::CFREC_LEVEL {
 
 struct Team {
-  static constexpr int kGroups = 3;
-  static constexpr int kThreads = 3;
+  static constexpr bool kSerial = false;
+  static constexpr int kMostGroups = 3;
   static constexpr int kScanUsers = 8;
 
-  int rank;
+  int rank, members;
   std::barrier<>* barrier;
   float* shared;
 
+  int groups() const { return members; }
   int group() const { return rank; }
+  int threads() const { return members; }
   int thread() const { return rank; }
   void sync() const { barrier->arrive_and_wait(); }
   float* exchange() const { return shared; }

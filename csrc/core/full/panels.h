@@ -56,24 +56,21 @@ struct Panels {
 // Runs pass(place, unit) for each unit of each panel. A group does a unit alone, so nothing waits.
 template <class Pass>
 struct EachUnit {
-  static constexpr int kTeamsPerProcessor = 6;
+  static constexpr Seating kSeating{.teams = 24, .groups = 1};
 
   Pass pass;
-  int64_t units, panels;
+  int64_t units;
 
   CF_ANYWHERE int plan(Scratch&, int) const { return 0; }
 
-  CF_FUNCTION void run(Team team, int, int64_t task) const {
-    const int64_t index = task * Team::kGroups + team.group();
-    if (index >= units * panels) return;
+  CF_FUNCTION void run(Team, int, int64_t index) const {
     for (int column = 0; column < kWidth; column += kLanes) pass(Place{index / units, column}, index % units);
   }
 };
 
 template <class Runner, class Pass>
 void each_unit(Runner& run, const Pass& pass, int64_t units) {
-  const int64_t tasks = (units * pass.panels + Team::kGroups - 1) / Team::kGroups;
-  run(EachUnit<Pass>{pass, units, pass.panels}, Queue{tasks});
+  run(EachUnit<Pass>{pass, units}, Queue{units * pass.panels});
 }
 
 struct FullSystem {

@@ -39,7 +39,7 @@ struct PosteriorEstimate {
         gain(scratch.take(length)),
         pool(scratch, settings.problem.head, pool_capacity),
         solver(scratch, settings.samples, length) {
-    Scratch counter(nullptr, 0, nullptr);
+    Scratch counter(1, nullptr, 0, nullptr);
     lay_out(counter);
     model_bytes = counter.used().slow;
     models = reinterpret_cast<char*>(scratch.take(model_bytes / sizeof(float) * settings.samples.count));
@@ -145,7 +145,7 @@ struct PosteriorEstimate {
   template <class Body>
   CF_INLINE void each_model(Body body) const {
     for (int sample = 0; sample < settings.samples.count; ++sample) {
-      Scratch own(nullptr, 0, models + sample * model_bytes);
+      Scratch own(1, nullptr, 0, models + sample * model_bytes);
       LinearModel linear = lay_out(own);
       body(sample, linear);
     }

@@ -6,7 +6,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct RefitVector {
-  static constexpr int kTeamsPerProcessor = 4;
+  static constexpr Seating kSeating{.teams = 4, .groups = 4};
 
   Problem problem;
   const float* compliance;

@@ -6,21 +6,20 @@
 
 namespace cfrec::CFREC_LEVEL {
 
-// Adds up the partial gradients of the dense weights and takes their step.
-struct UpdateDense : TrainingState {
-  static constexpr int kTeamsPerProcessor = 8;
-
-  const float* weight_decay;  // by parameter
+// Adds up every shares-th partial gradient of the dense weights.
+struct GatherGradients : TrainingState {
+  static constexpr Seating kSeating{.teams = 2, .groups = 16};
 
   CF_ANYWHERE float* plan(Scratch& scratch, int) const { return scratch.take(parameters + kLanes); }
 
-  CF_FUNCTION void run(Team team, float* gradient, int64_t replica) const {
+  CF_FUNCTION void run(Team team, float* gradient, int64_t task) const {
+    const int64_t replica = task / shares;
     // Lanes read past the end of a part, and the next part overwrites what they wrote.
     const auto add_up = [&](float* to, int width, const float* partial, int count) CF_LAMBDA {
       each_lanes(team, width, [&](int k) CF_LAMBDA {
         Lanes total{};
-        CF_UNROLL
-        for (int i = 0; i < count; ++i) total += load(partial + int64_t(i) * width + k);
+        CF_UNROLL_16
+        for (int i = task % shares; i < count; i += shares) total += load(partial + int64_t(i) * width + k);
         store(to + k, before(k, width, total));
       });
     };
@@ -29,9 +28,28 @@ struct UpdateDense : TrainingState {
     add_up(gradient, side, tile_sums + replica * tiles * side, user_tiles);
     add_up(gradient + side, side, tile_sums + (replica * tiles + user_tiles) * side, tiles - user_tiles);
     add_up(gradient + 2 * side, tail_parameters, chunk_sums + replica * chunks * tail_parameters, chunks);
+    each_lanes(team, parameters,
+               [&](int k) CF_LAMBDA { store(gradients + task * parameters + k, load(gradient + k)); });
+  }
+};
+
+// Takes the dense weights' step.
+struct UpdateDense : TrainingState {
+  static constexpr Seating kSeating{.teams = 1, .groups = 32};
+
+  const float* weight_decay;  // by parameter
+
+  CF_ANYWHERE int plan(Scratch&, int) const { return 0; }
+
+  CF_FUNCTION void run(Team team, int, int64_t replica) const {
+    const int side = side_parameters();
     float* own = dense_of(replica);
     each_lanes(team, parameters, [&](int k) CF_LAMBDA {
-      adam.step(own + k, int64_t(replicas) * parameters, load(gradient + k), load(weight_decay + k));
+      Lanes gradient{};
+      CF_UNROLL_16
+      for (int share = 0; share < shares; ++share)
+        gradient += load(gradients + (replica * shares + share) * parameters + k);
+      adam.step(own + k, int64_t(replicas) * parameters, gradient, load(weight_decay + k));
     });
     for (int layer = 1; layer < network.depth; ++layer) {
       const int inputs = network.width[layer - 1], outputs = network.width[layer];
@@ -56,6 +74,7 @@ void train_ncf(Arguments& args, Runner& run) {
     run(ProjectEntities{state}, Queue::again_and_again(tiles));
     run(RowPass{state}, Queue::again_and_again(int64_t(state.replicas) * state.chunks));
     run(UpdateEntities{state, float(args.number("embedding_decay"))}, Queue::again_and_again(tiles));
+    run(GatherGradients{state}, Queue{int64_t(state.replicas) * state.shares});
     run(UpdateDense{state, args.pointer<float>("weight_decay")}, Queue{state.replicas});
   }
 }

@@ -7,24 +7,26 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct RowPass : TrainingState {
-  static constexpr int kTeamsPerProcessor = 6;
-  static constexpr int kStretch = Team::kThreads == 1 ? 256 : 128;
+  static constexpr Seating kSeating{.teams = 20, .groups = 1};
 
   struct Work {
-    float *sums, *error;
+    int stretch;
+    float* error;
     Matrix hidden, delta;
+    float* sums;
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
-    return {scratch.take(tail_parameters), scratch.take(kStretch), scratch.matrix(network.units, kStretch),
-            scratch.matrix(network.units, kStretch)};
+    const int stretch = scratch.stretch();
+    return {stretch, scratch.take(stretch), scratch.matrix(network.units, stretch),
+            scratch.matrix(network.units, stretch), scratch.take(tail_parameters)};
   }
 
   CF_INLINE void run(Team team, const Work& work, int64_t task) const {
     const int replica = task / chunks, begin = task % chunks * chunk_rows;
     const int end = least<int64_t>(rows, int64_t(begin) + chunk_rows);
     fill(team, work.sums, tail_parameters, 0.f);
-    for (int start = begin; start < end; start += kStretch) {
-      const int count = least(int(kStretch), end - start);
+    for (int start = begin; start < end; start += work.stretch) {
+      const int count = least(work.stretch, end - start);
       each_lanes(team, count, [&](int r) CF_LAMBDA { through_network(work, replica, start + r, r); });
       add_weight_gradients(team, work, count);
     }
@@ -63,24 +65,24 @@ struct RowPass : TrainingState {
   }
 
   CF_INLINE void add_weight_gradients(Team team, const Work& work, int count) const {
-    const auto active = [&](int layer) CF_LAMBDA {
-      return [units = work.hidden.from(network.first_unit[layer])](int k, int r)
-                 CF_LAMBDA { return larger(load(units[k] + r), Lanes{}); };
-    };
     float* sums = work.sums + 4;
     for (int layer = 1; layer < network.depth; ++layer) {
       const int inputs = network.width[layer - 1], outputs = network.width[layer];
       const Matrix weights{sums + network.first_weight[layer], outputs};
-      const auto delta = [units = work.delta.from(network.first_unit[layer])](int m, int r)
-                             CF_LAMBDA { return load(units[m] + r); };
-      add_outer(team, weights, inputs, outputs, Part::kWhole, count, active(layer - 1), delta);
-      row_sums(team, outputs, count, delta,
-               [&](int m, float total) CF_LAMBDA { weights[inputs][m] += total; });
+      const Matrix below = work.hidden.from(network.first_unit[layer - 1]),
+                   delta = work.delta.from(network.first_unit[layer]);
+      add_outer(
+          team, weights, inputs, outputs, Part::kWhole, count,
+          [&](auto read, int k, int r) CF_LAMBDA { return positive_part(read(below[k] + r)); },
+          rows_of(delta));
+      row_sums(
+          team, outputs, count, [&](int m, int r) CF_LAMBDA { return load(delta[m] + r); },
+          [&](int m, float total) CF_LAMBDA { weights[inputs][m] += total; });
     }
-    const auto last = active(network.depth - 1);
+    const Matrix last = work.hidden.from(network.first_unit[network.depth - 1]);
     row_sums(
         team, network.width[network.depth - 1], count,
-        [&](int k, int r) CF_LAMBDA { return last(k, r) * load(work.error + r); },
+        [&](int k, int r) CF_LAMBDA { return positive_part(load(last[k] + r)) * load(work.error + r); },
         [&](int k, float total) CF_LAMBDA { sums[network.output_weights + k] += total; });
     const float total = sum(team, count, [&](int r) CF_LAMBDA { return load(work.error + r); });
     once(team, [&]() CF_LAMBDA { work.sums[0] += total; });

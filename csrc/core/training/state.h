@@ -36,7 +36,8 @@ struct TrainingState {
   float *tables, *dense, *heads;  // tables and dense are followed by Adam's two moments, in the same shape
   float *pulls, *errors;          // by row of the batch: error·∂score/∂first, and the error
   float *tile_sums, *chunk_sums;  // gradients of `dense` from each tile of entities and each chunk of rows
-  int replicas, tiles, user_tiles, chunks, chunk_rows, batch_capacity;
+  float* gradients;               // [replicas][shares][parameters]: those, added up in a few shares
+  int replicas, shares, tiles, user_tiles, chunks, chunk_rows, batch_capacity;
   int first, size, linear, embedded, parameters, tail_parameters;
 
   // The batch: rows sorted by user, and each entity's rows in it. Lanes may read 32 rows past its end.
@@ -57,7 +58,9 @@ struct TrainingState {
         errors(args.pointer<float>("errors")),
         tile_sums(args.pointer<float>("tile_sums")),
         chunk_sums(args.pointer<float>("chunk_sums")),
+        gradients(args.pointer<float>("gradients")),
         replicas(args.size("tables", 1)),
+        shares(args.size("gradients", 1)),
         tiles(args.size("tables", 2)),
         user_tiles(args.number("user_tiles")),
         chunks(args.size("chunk_sums", 1)),
@@ -89,6 +92,8 @@ struct TrainingState {
   CF_ANYWHERE int head_width() const { return first + linear; }
   CF_ANYWHERE int side_parameters() const { return (embedded + 1) * first + linear; }
 
+  // Backwards, since popular items take longest and should not come last.
+  CF_INLINE int64_t tile_in_turn(int64_t turn) const { return int64_t(replicas) * tiles - 1 - turn; }
   CF_INLINE float* dense_of(int replica) const { return dense + int64_t(replica) * parameters; }
   CF_INLINE const float* side_of(int replica, int tile) const {
     return dense_of(replica) + (tile < user_tiles ? 0 : side_parameters());
