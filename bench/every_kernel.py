@@ -10,8 +10,8 @@ from oracle_cases import Shape, random_model
 SHAPES = [
     Shape(7, lengths=(0, 1, 9, 40)),
     Shape(64, lengths=(5, 70)),
-    Shape(150, lengths=(6,)),  # solved by CG
-    Shape(5, lengths=(3_000,), items=3_100),  # too long for shared memory
+    Shape(140, lengths=(6, 138, 145), items=160),  # solved by CG
+    Shape(5, lengths=(9, 3_000), items=3_100),  # too long for shared memory, and for a usual team
     Shape(5, (9, 4, 3), lengths=(0, 1, 9)),
     Shape(32, (32, 16), lengths=(12,)),
 ]
@@ -41,6 +41,8 @@ def train(device):
     data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
     cf.MF(dim=5, regularization=1.0, sweeps=2).fit(data, device=device)
     cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
+    crowded = random_model(Shape(3, lengths=(2_100,), items=2_100)).data
+    cf.NCF(dim=5, steps=1).fit(crowded, device=device)
     clicks = cf.Interactions.from_arrays(data.users, data.items)
     cf.Explainer(
         cf.ImplicitMF(dim=5, regularization=1.0, sweeps=2).fit(clicks, device=device), device=device

@@ -30,7 +30,7 @@ SHAPES = [
     Shape(7),
     Shape(16),
     Shape(64),
-    Shape(150),
+    Shape(150, lengths=(0, 1, 5, 70, 140, 160), items=200),
     Shape(5, lengths=(3, 10_000), items=10_200),
     Shape(1, (1,)),
     Shape(3, (5,)),

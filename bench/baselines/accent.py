@@ -116,7 +116,7 @@ def _search(gaps: Tensor, gains: Tensor, lengths: Tensor, most: int) -> tuple[Te
 @torch.no_grad()
 @flushed_subnormals()
 def accent(weights, data, penalty, device="cpu", *, k=5, compiled=False, histories=None) -> Answers:
-    """`penalty` is λ of the user problem. Every user needs k candidates. `histories` is `data` on the device."""
+    """`penalty` is λ of the user problem, `histories` is `data` on the device. Users need k candidates."""
     device = torch.device(device)
     head, histories = head_of(weights, device, compiled), histories or Ragged.by_user(data, device)
     decay, lengths, width = 2 * penalty / len(data), histories.offsets.diff(), head.p.shape[1]

@@ -94,12 +94,9 @@ class ModuleProblems(Problems):
         for which in self.pieces():
             self[which].linearised()[0].grams(out[int(which[0]) : int(which[-1]) + 1])
 
-    def compliance(self, destination: Tensor, looseness: Tensor | None = None) -> Tensor:
-        compliance = torch.zeros_like(self.loss.target)
+    def compliance(self, destination: Tensor, out: Tensor, looseness: Tensor | None = None) -> None:
         for which in self.pieces():
-            linear, _ = self[which].linearised()
-            compliance[destination[self.spans[which].indices()]] = linear.compliance(linear.loss.rows)
-        return compliance
+            self[which].linearised()[0].compliance(destination[self.spans[which].indices()], out)
 
 
 class ModuleCatalogue:

@@ -31,7 +31,7 @@ from cfrec_fast.explain.results import Explanations
 from cfrec_fast.explain.table import Tabulator
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
-from cfrec_fast.models.rows import Rows, as_tensor
+from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.models.scorer import Recommendations
 from cfrec_fast.ops import native
 from cfrec_fast.ops.refit import Refit
@@ -185,13 +185,7 @@ class Explainer:
 
     @cached_property
     def _refit(self) -> Refit:
-        rows = Rows.of(self.model.data, self.device)
-        items = self.model.item_side(self.device)
-        compliance = looseness = None
-        if items is not None and rows.by_item.source is not None:
-            if items.is_quadratic and items.loss.precision is None:
-                looseness = items.vectors.new_zeros(len(items))
-            compliance = items.compliance(rows.by_item.source, looseness)
+        compliance, looseness = self.model.item_yield(self.device)
         return self._scorer.refit(
             self._scorer.unit,
             compliance,

@@ -109,7 +109,7 @@ class PairInfluence:
         return _solve(problems, items, shift, self.half_decay * terms.view_as(shift), self.half_decay)
 
     def _item_terms(self, items: Tensor, partners: Tensor, shift: Tensor) -> Tensor:
-        """Pairs of one item whose shifts round to the same anchor share a system; see csrc/core/item_term.h."""
+        """An item's pairs whose shifts round to the same anchor share a system; see csrc/core/item_term.h."""
         (vectors, grams), terms = self.store, torch.empty_like(shift)
         levels = (shift.double().log() / math.log(_ANCHOR_RATIO)).round_().long() + _LEVELS // 2
         keys, order = (items * _LEVELS + levels).sort()

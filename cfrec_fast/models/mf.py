@@ -13,7 +13,7 @@ from cfrec_fast.models import checks, health
 from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
-from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
@@ -88,11 +88,8 @@ class MF(Model):
     def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
         """A vector is [factors, bias], and it meets the other side's [factors, 1]."""
         other = _OTHER[own]
-        vectors = pad(torch.cat([weights[own], weights[f"{own}_bias"][:, None]], 1), 4)
-        head = Head.dot(
-            torch.nn.functional.pad(weights[other], (0, 1), value=1.0),
-            weights[f"{other}_bias"] + weights["mean"],
-        )
+        vectors = with_column(weights[own], weights[f"{own}_bias"])
+        head = Head.dot(with_column(weights[other], 1.0), weights[f"{other}_bias"] + weights["mean"])
         spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
         return Problems(vectors, spans, head, Loss(side.others, side.values, self.regularization or 0.0))
 

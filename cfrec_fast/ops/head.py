@@ -22,6 +22,13 @@ def pad(tensor: Tensor, *multiples: int, value: float = 0.0) -> Tensor:
     return torch.nn.functional.pad(tensor, extra, value=value).contiguous()
 
 
+def with_column(factors: Tensor, column: Tensor | float) -> Tensor:
+    """[factors, column], padded to four, in one copy."""
+    joined = factors.new_zeros(len(factors), round_up(factors.shape[1] + 1, 4))
+    joined[:, : factors.shape[1]], joined[:, factors.shape[1]] = factors, column
+    return joined
+
+
 def pack_network(layers: Sequence[tuple[Tensor, Tensor]], output: Tensor) -> Tensor:
     """The layers after the first, shaped as in `torch.nn.Linear`, in the order of csrc/core/network.h."""
     parts = []
@@ -47,9 +54,9 @@ class Head:
 
     @classmethod
     def dot(cls, features: Tensor, bias: Tensor) -> Self:
-        return cls(
-            pad(features, 4), bias.contiguous(), bias.new_empty(0), bias.new_empty(0, 0), bias.new_empty(0, 0)
-        )
+        if features.shape[1] % 4 or features.data_ptr() % 64 or not features.is_contiguous():
+            features = pad(features, 4)
+        return cls(features, bias.contiguous(), bias.new_empty(0), bias.new_empty(0, 0), bias.new_empty(0, 0))
 
     @classmethod
     def mlp(

@@ -189,8 +189,8 @@ define(
     "compliance",
     {
         **_PROBLEM,
-        "destination": ints("R", least=0, below="R"),
-        "compliance": floats("R", written=True),
+        "destination": ints("R", least=0, below="D"),
+        "compliance": floats("D", written=True),
         "looseness": floats("B", written=True, optional=True),
     },
     _PROBLEM_RULES,

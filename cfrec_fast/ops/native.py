@@ -136,7 +136,9 @@ def working_memory(device: torch.device) -> int:
     if device.type == "cpu":
         return 128 << 20
     held = torch.cuda.memory_stats_as_nested_dict(device)  # memory_reserved() takes longer than most kernels
-    cached = held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"] if held else 0
+    cached = (
+        held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"] if held else 0
+    )
     return (torch.cuda.mem_get_info(device)[0] + cached) // 4
 
 

@@ -97,16 +97,14 @@ class Problems:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
         torch.ops.cfrec.grams(**self.arguments, grams=out)
 
-    def compliance(self, destination: Tensor, looseness: Tensor | None = None) -> Tensor:
-        """How far each row's score yields to a push by moving these vectors, at the row's `destination`.
+    def compliance(self, destination: Tensor, out: Tensor, looseness: Tensor | None = None) -> None:
+        """How far each row's score yields to a push by moving these vectors, at `out[destination]`.
 
         `looseness` receives how far each vector yields in an average direction.
         """
-        compliance = torch.zeros_like(self.loss.target)
         torch.ops.cfrec.compliance(
-            **self.arguments, destination=destination, compliance=compliance, looseness=looseness
+            **self.arguments, destination=destination, compliance=out, looseness=looseness
         )
-        return compliance
 
     def newton_step(
         self, *, relaxation: float = 1.0, replicas: int = 1, dropped: Tensor | None = None

@@ -1,13 +1,16 @@
 """Results depend neither on the thread count, nor on the batch, nor on the caller's threads or forks."""
 
+import copy
 import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import cfrec_fast as cf
+from cfrec_fast.models import rows
 from measure import threads
 from oracle_cases import fitted
 
@@ -54,9 +57,9 @@ def test_any_batch_size_and_company(kind, method, backend):
     model = fitted(kind)
     everyone = cf.Explainer(model, method, device=backend).explain()
     order = np.random.default_rng(0).permutation(len(everyone))
-    for rows in np.split(order[:60], [1, 2, 5, 22]):
+    for some in np.split(order[:60], [1, 2, 5, 22]):
         assert (
-            cf.Explainer(model, method, device=backend).explain(model.data.user_ids[rows]) == everyone[rows]
+            cf.Explainer(model, method, device=backend).explain(model.data.user_ids[some]) == everyone[some]
         )
 
 
@@ -68,6 +71,16 @@ def test_one_explainer_from_many_threads(kind, method, device):
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(explainer.explain, np.array_split(model.data.user_ids, 40)))
     assert cf.Explanations.concat(parts) == cf.Explainer(model, method, device=device).explain()
+
+
+@KINDS
+def test_items_yield_the_same_in_pieces(kind, monkeypatch):
+    monkeypatch.setattr(rows, "_PIECE", 1)
+    model, cpu = fitted(kind), torch.device("cpu")
+    fresh = copy.copy(model).adopt(model.data.select(np.ones(len(model.data), bool)), model.weights)
+    assert len(list(rows.Rows.of(fresh.data, cpu).in_pieces())) > 3
+    assert rows.Rows.of(model.data, cpu).by_item  # once it exists, it is used whole
+    torch.testing.assert_close(fresh.item_yield(cpu), model.item_yield(cpu), rtol=0, atol=0)
 
 
 def train_and_explain():

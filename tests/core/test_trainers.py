@@ -45,6 +45,10 @@ def test_adam_steps(shape, backend):
     check_adam(shape, 6 if max(shape.lengths) < 10_000 else 3, backend)
 
 
+def test_adam_steps_on_a_catalogue_of_many_tiles(backend):
+    check_adam(Shape(4, (5, 3), lengths=(300, 400), items=20_000), 3, backend)
+
+
 @pytest.mark.parametrize("shape", MF_SHAPES, ids=str)
 def test_als_sweep(shape, backend):
     check_als(shape, backend)
