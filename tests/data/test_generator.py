@@ -41,7 +41,9 @@ def test_tastes_predict_what_biases_leave_over():
     for rows in data.items, data.users:
         sums, counts = (np.bincount(rows, weights) for weights in (left * train, train))
         left = left - (sums / (counts + 5))[rows]
-    u, s, vt = svds(csr_array((left * train, data.items, data.offsets)), k=4, random_state=0)
+    u, s, vt = svds(
+        csr_array((left * train, data.items, data.offsets)), k=4, v0=np.ones(min(data.n_users, data.n_items))
+    )
     assert np.corrcoef((u * s @ vt)[data.users, data.items][~train], left[~train])[0, 1] > 0.25
 
 
