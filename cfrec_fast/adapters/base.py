@@ -12,10 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cfrec_fast.adapters.expected_loss import ExpectedLoss, Training
+from cfrec_fast.adapters.expected_refit import ExpectedScorer
 from cfrec_fast.errors import CfrecError
 from cfrec_fast.models import health
 from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.rows import Rows
+from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Problems
 
 NOISY_MARGINS = (0.15, 0.3)
@@ -39,7 +42,21 @@ class Wrapped(Model):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return asdict(self)  # type: ignore[call-overload]
+        """None marks a setting that older files lack. Leaving it out keeps their fingerprints."""
+        return {name: value for name, value in asdict(self).items() if value is not None}  # type: ignore[call-overload]
+
+    def training(self) -> Training | None:
+        """For a trainer that samples its negatives."""
+        return None
+
+    def plain_scorer(self, device: torch.device, weights: Weights | None) -> Scorer:
+        return super().scorer(device, weights)
+
+    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
+        scorer, training = self.plain_scorer(device, weights), self.training()
+        if training is None:
+            return scorer
+        return ExpectedScorer(scorer, ExpectedLoss(training, Rows.of(self.data, device).by_user))
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
         return None

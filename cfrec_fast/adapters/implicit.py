@@ -10,6 +10,7 @@ import torch
 from cfrec_fast import limits
 from cfrec_fast.adapters import objectives, self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped
+from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.reader import read_interactions
 from cfrec_fast.errors import InputError
@@ -109,11 +110,15 @@ class ImplicitBPR(_Factors):
     states_items = False
     margins = NOISY_MARGINS
 
-    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+    def training(self) -> Training:
         popularity = Rows.of(self.data, CPU).by_user.others.bincount(minlength=self.data.n_items)
         # Gradient steps that add up to the length T restrain a vector as the penalty 1/T does.
         restraint = 1 / (self.learning_rate * self.iterations)
-        loss = objectives.pairwise(rows, objectives.negatives_each(len(self.data)), popularity, restraint)
+        return Training(True, popularity, redraws=False, decay_share=self.regularization, restraint=restraint)
+
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        training, count = self.training(), objectives.negatives_each(len(self.data))
+        loss = objectives.pairwise(rows, count, training.chances, training.restraint)
         head = Head.dot(weights["item"][:, :-1], weights["item"][:, -1])
         vectors = pad(weights["user"][:, :-1], 4)
         return Problems(vectors, rows.by_user.spans, head, replace(loss, penalty_share=self.regularization))

@@ -1,5 +1,6 @@
 """Finds out by trial calls how a torch module uses its users and items, and whether it can be explained."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cfrec_fast.adapters.lookups import OTHER, Forward, Watching
+from cfrec_fast.adapters.recognition import is_native
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 
@@ -30,8 +32,8 @@ class Anatomy:
     tables: dict[str, list[str]]
     """By side, like the next two: the parameters that have a row for each of its members."""
     index: dict[str, Tensor]
-    linear: dict[str, bool]
-    """Whether the score is a dot product with that side's vector, which the native kernels take as it is."""
+    native: dict[str, bool]
+    """Whether that side sees one of the heads that the native kernels take as they are."""
     has_user_features: bool
     probabilities: bool = False
 
@@ -47,9 +49,9 @@ def inspect_module(
     user_tables: Sequence[str] | str | None,
     *,
     home: torch.device,
-    logits: bool,
+    loss: str,
 ) -> Anatomy:
-    """With `logits`, a module that returns probabilities is taken to end in a sigmoid."""
+    """With the loss "bce", a module that returns probabilities is taken to end in a sigmoid."""
     parameters = dict(module.named_parameters())
     looked_up = _looked_up(module, score)
     tables = {
@@ -77,15 +79,19 @@ def inspect_module(
         scores = _attempt(
             lambda: anatomy.forward(module, "user", torch.device("cpu")).plain(*trials.values())
         )
-    anatomy = replace(anatomy, probabilities=logits and bool(((scores >= 0) & (scores <= 1)).all()))
+    anatomy = replace(anatomy, probabilities=loss == "bce" and bool(((scores >= 0) & (scores <= 1)).all()))
+    frozen = copy.deepcopy(module).requires_grad_(False)
     for side, other in OTHER.items():
-        forward = anatomy.forward(module, side, torch.device("cpu"))
+        forward = anatomy.forward(frozen, side, torch.device("cpu"))
         if tables[side] and _mixes(forward, trials[side], trials[other]):
             if side == "user":
                 raise InputError(f"A user's score depends on other users' vectors. {NO_USER_VECTOR}")
             tables[side] = []
-        anatomy.linear[side] = (
-            bool(tables[side]) and not features[side] and _is_linear(forward, trials[side], trials[other])
+        anatomy.native[side] = (
+            bool(tables[side])
+            and not features[side]
+            # The kernels compare pairs of items on dot heads only.
+            and is_native(forward, trials[side], trials[other], networks=loss != "bpr")
         )
     return anatomy
 
@@ -133,21 +139,10 @@ def _index(side: str, ids: np.ndarray, lengths: list[int]) -> Tensor:
 def _mixes(forward: Forward, own: Tensor, others: Tensor) -> bool:
     """Whether this side's tables reach the score in another way than by the pair's own rows."""
     tables = [forward.module.get_parameter(name) for name in forward.tables]
-    trainable = [table.requires_grad for table in tables]
     rows = forward.index[forward.side]
     with torch.enable_grad():
         parts = [table.requires_grad_().detach()[rows[own]].requires_grad_().clone() for table in tables]
         total = forward.replaced(parts, own, others).sum()
         gradients = torch.autograd.grad(total, tables, materialize_grads=True)
-    for table, was in zip(tables, trainable, strict=True):
-        table.requires_grad_(was)
+    forward.module.requires_grad_(False)
     return any(gradient.to_dense()[rows].any() for gradient in gradients)
-
-
-def _is_linear(forward: Forward, own: Tensor, others: Tensor) -> bool:
-    vectors = forward.trained_vectors()[own]
-    each = torch.arange(len(own))
-    scores, jacobians = forward.tangents(vectors, own, each, others)
-    at_zero, for_another = forward.tangents(torch.zeros_like(vectors), own * 0, each, others)
-    same_scores = torch.allclose(scores, at_zero + (for_another * vectors).sum(1), rtol=1e-5, atol=1e-5)
-    return same_scores and torch.allclose(jacobians, for_another, rtol=1e-5, atol=1e-7)

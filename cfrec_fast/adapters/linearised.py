@@ -78,10 +78,7 @@ class ModuleProblems(Problems):
 
     def pieces(self, extra: int = 0) -> tuple[Tensor, ...]:
         """Consecutive groups whose tangents fit in memory, with `extra` more rows for each problem."""
-        rows = 2 * self.loss.per * self.spans.length + extra
-        most = native.working_memory(self.device) // (16 * self.vectors.shape[1])
-        sizes = (rows.cumsum(0) // most).unique_consecutive(return_counts=True)[1]
-        return torch.arange(len(self), device=self.device).split(sizes.tolist() or [0])
+        return in_pieces(self, 2 * self.loss.per * self.spans.length + extra)
 
     def scores(self) -> Tensor:
         """Like `jacobians`, this is for packed problems."""
@@ -97,6 +94,19 @@ class ModuleProblems(Problems):
     def compliance(self, destination: Tensor, out: Tensor, looseness: Tensor | None = None) -> None:
         for which in self.pieces():
             self[which].linearised()[0].compliance(destination[self.spans[which].indices()], out)
+
+
+def in_pieces(problems: Problems, rows: Tensor) -> tuple[Tensor, ...]:
+    """Consecutive groups that fit in memory, if each problem needs this many `rows` of Jacobians."""
+    most = native.working_memory(problems.device) // (16 * problems.vectors.shape[1])
+    sizes = (rows.cumsum(0) // most).unique_consecutive(return_counts=True)[1]
+    return torch.arange(len(problems), device=problems.device).split(sizes.tolist() or [0])
+
+
+def pool_scores(problems: Problems, vectors: Tensor, pool: Tensor) -> Tensor:
+    owners = torch.arange(len(pool), device=pool.device).repeat_interleave(pool.shape[1])
+    scores = replace(problems, vectors=vectors).pair_scores(owners, pool.flatten().clamp(min=0))
+    return scores.view_as(pool).where(pool >= 0, -torch.inf)
 
 
 class ModuleCatalogue:

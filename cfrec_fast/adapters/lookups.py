@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from cfrec_fast.ops.head import KINK_BAND, pad
 
 OTHER = {"user": "item", "item": "user"}
-_RELUS = (nn.functional.relu, torch.relu, Tensor.relu)
+RELUS = (nn.functional.relu, torch.relu, Tensor.relu)
 _SURE = 1e-7
 
 
@@ -57,7 +57,7 @@ class _Replacing(TorchFunctionMode):
         table, index = _as_lookup(func, args)
         if id(table) in self.rows and _same(index, self.index):
             return self.rows[id(table)].reshape(*index.shape, *table.shape[1:])
-        if self.softness is not None and func in _RELUS and not (kwargs or {}).get("inplace"):
+        if self.softness is not None and func in RELUS and not (kwargs or {}).get("inplace"):
             return _Relu.apply(args[0], self.softness)
         return func(*args, **kwargs or {})
 
@@ -98,11 +98,15 @@ class Forward:
     def others(self) -> int:
         return len(self.index[OTHER[self.side]])
 
+    @property
+    def width(self) -> int:
+        return sum(table[0].numel() for table in self._tables)
+
     def trained_vectors(self) -> Tensor:
         own = self.index[self.side]
         return pad(torch.cat([table.detach()[own].reshape(len(own), -1) for table in self._tables], 1), 4)
 
-    def _parts(self, vectors: Tensor, owners: Tensor) -> list[Tensor]:
+    def parts(self, vectors: Tensor, owners: Tensor) -> list[Tensor]:
         widths = [table[0].numel() for table in self._tables]
         return [
             part.contiguous().index_select(0, owners) for part in vectors[:, : sum(widths)].split(widths, 1)
@@ -128,14 +132,14 @@ class Forward:
     @torch.no_grad()
     def scores(self, vectors: Tensor, own: Tensor, owners: Tensor, others: Tensor) -> Tensor:
         """Of `vectors[owners[i]]`, which belongs to the row `own[owners[i]]`, for the row `others[i]`."""
-        return self.replaced(self._parts(vectors, owners), own.index_select(0, owners), others)
+        return self.replaced(self.parts(vectors, owners), own.index_select(0, owners), others)
 
     def tangents(
         self, vectors: Tensor, own: Tensor, owners: Tensor, others: Tensor, softness: float = 0.0
     ) -> tuple[Tensor, Tensor]:
         """The same scores, and their derivatives by the vectors."""
         with torch.inference_mode(False), torch.enable_grad():
-            parts = [part.requires_grad_() for part in self._parts(vectors, owners)]
+            parts = [part.requires_grad_() for part in self.parts(vectors, owners)]
             # The module gets copies, since it may change in place what it has looked up.
             scores = self.replaced([part.clone() for part in parts], own[owners], others, softness)
             slopes = torch.autograd.grad(scores.sum(), parts, materialize_grads=True)

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from cfrec_fast import limits
 from cfrec_fast.adapters import objectives, self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
+from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
 from cfrec_fast.adapters.linearised import ModuleProblems
 from cfrec_fast.adapters.lookups import Forward
 from cfrec_fast.adapters.module_refit import ModuleScorer
+from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.reader import read_interactions
 from cfrec_fast.errors import CfrecError, InputError
@@ -25,6 +27,7 @@ from cfrec_fast.models.base import CPU, Weights
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.refit import MIXED_MARGIN
 
 LOSSES = ("mse", "bce", "bpr")
 _SETTLED_MARGINS = (0.02, 0.07)
@@ -51,6 +54,8 @@ class TorchModule(Wrapped):
         self._module, self._anatomy, self._retrain = module, anatomy, retrain
         self.states_items = bool(anatomy.tables["item"]) and not self.negatives
         self.adopt(data, module.state_dict())
+        reading = read_head(self.forward(self.weights, "user", CPU)) if anatomy.native["user"] else None
+        self.is_dot_product = reading is not None and not reading.head.widths
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         return {name: tuple(tensor.shape) for name, tensor in self._module.state_dict().items()}
@@ -64,7 +69,7 @@ class TorchModule(Wrapped):
         folded_in = rows is not Rows.of(self.data, rows.device)
         if folded_in and self._anatomy.has_user_features:
             raise InputError("This module looks up features of each user, which histories= cannot give.")
-        most = objectives.NEGATIVES if self._anatomy.linear["user"] else objectives.NETWORK_NEGATIVES
+        most = objectives.NEGATIVES if self.is_dot_product else objectives.NETWORK_NEGATIVES
         count, everything = objectives.negatives_each(len(self.data), most), torch.ones(self.data.n_items)
         if self.loss == "bpr":
             loss = objectives.pairwise(rows, count, everything, self.penalty)
@@ -91,15 +96,19 @@ class TorchModule(Wrapped):
         vectors = forward.trained_vectors()
         # Histories that are folded in may outnumber the trained users, and any row serves them.
         own = torch.arange(len(side.spans), device=vectors.device).clamp(max=len(vectors) - 1)
-        problems = ModuleProblems(vectors[own], side.spans, forward, loss, own)
-        if not self._anatomy.linear[forward.side]:
-            return problems
-        others = torch.arange(forward.others, device=vectors.device)
-        at_zero = replace(problems, vectors=torch.zeros_like(vectors[:1]))
-        return Problems(problems.vectors, side.spans, at_zero.tangents(others * 0, others), problems.loss)
+        reading = read_head(forward) if self._anatomy.native[forward.side] else None
+        if reading is None:
+            return ModuleProblems(vectors[own], side.spans, forward, loss, own)
+        return Problems(reading.arranged(vectors[own]), side.spans, reading.head, loss)
 
-    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
-        scorer = super().scorer(device, weights)
+    def training(self) -> Training | None:
+        if not self.negatives:
+            return None
+        chances, pairwise = torch.ones(self.data.n_items), self.loss == "bpr"
+        return Training(pairwise, chances, self.negatives, decay=self.penalty, restraint=self.damping)
+
+    def plain_scorer(self, device: torch.device, weights: Weights | None) -> Scorer:
+        scorer = super().plain_scorer(device, weights)
         return ModuleScorer(scorer.users) if isinstance(scorer.users, ModuleProblems) else scorer
 
     def require_trainer(self) -> None:
@@ -147,7 +156,7 @@ def wrap_module(
     wrapped = TorchModule(*_objective(data, loss, negatives))
     module = copy.deepcopy(model).to(CPU, torch.float32).eval()
     home = next(model.parameters(), torch.empty(0)).device
-    anatomy = inspect_module(module, data, score, user_tables, home=home, logits=wrapped.loss == "bce")
+    anatomy = inspect_module(module, data, score, user_tables, home=home, loss=wrapped.loss)
     wrapped.attach(module, anatomy, data, retrain)
 
     users = wrapped.scorer(CPU).users
@@ -161,11 +170,15 @@ def wrap_module(
         wrapped.penalty = rows * checks.positive("weight_decay", weight_decay, or_zero=True)
         wrapped.damping = implied - wrapped.penalty if implied > 1.2 * wrapped.penalty else 0.0
         if not (wrapped.damping or wrapped.negatives):
-            wrapped.margins = _SETTLED_MARGINS
+            wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
 
     plain = anatomy.forward(module, "user", CPU).plain
     with torch.no_grad():
-        self_check.same_scores(wrapped, lambda *rows: plain(*map(torch.from_numpy, rows)).numpy())
+        self_check.same_scores(
+            wrapped,
+            lambda *rows: plain(*map(torch.from_numpy, rows)).numpy(),
+            probabilities=anatomy.probabilities,
+        )
     if check_data:
         self_check.knows_the_data(wrapped, rated=wrapped.loss == "mse")
     return wrapped

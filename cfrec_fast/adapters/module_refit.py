@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.linearised import ModuleCatalogue, ModuleProblems
+from cfrec_fast.adapters.linearised import ModuleCatalogue, ModuleProblems, pool_scores
 from cfrec_fast.adapters.objectives import derivatives, packed, row_spans
 from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Loss
-from cfrec_fast.ops.refit import Opinion, Refit
+from cfrec_fast.ops.refit import MIXED_MARGIN, Margin, Opinion, Refit
 from cfrec_fast.ops.spans import Spans
 from cfrec_fast.ops.status import Status
 
@@ -57,11 +57,11 @@ class ModuleRefit(Refit):
         absent = torch.zeros(problems.spans.total, dtype=torch.bool, device=problems.device)
         limit = (problems.spans.length - 1).clamp(max=max_size)
         users, vectors = torch.arange(len(problems), device=problems.device), problems.vectors
-        scores = _pool_scores(problems, vectors, pool)
+        scores = trained = pool_scores(problems, vectors, pool)
         rank = None if subject is None else goal["k"]
         for turn in range(_ROUNDS):
             here = replace(problems[users], vectors=vectors)
-            more, margin = self._propose(
+            more = self._propose(
                 here,
                 pool[users],
                 scores,
@@ -79,10 +79,11 @@ class ModuleRefit(Refit):
             grown.removed[places.indices()] = more.removed[more.sets.indices()]
             grown.size[users] += more.size
             grown.slot[users] = more.slot
-            users, margin = users[more.size > 0], margin[more.size > 0]
+            users = users[more.size > 0]
             if len(users) == 0:
                 break
             vectors, scores, lead = self._judge(problems[users], pool[users], absent, grown.slot[users], rank)
+            margin = goal["caution"] * self._margin(scores - trained[users], grown[users], rank)
             confirmed = lead > margin
             kept = confirmed | (lead > best.lead[users].nan_to_num(0.0))
             status = torch.where(confirmed, Status.found, Status.weak).to(torch.int8)
@@ -99,18 +100,23 @@ class ModuleRefit(Refit):
         absent: Tensor,
         removable: Tensor | None,
         **goal: Any,
-    ) -> tuple[Answers, Tensor]:
-        """What else the native search would remove if the pool had these `scores`, and the margins."""
+    ) -> Answers:
+        """What else the native search would remove if the pool had these `scores`."""
         linear, slots = problems.linearised(pool, self._softness(_OPINIONS[0]))
-        linear.head.bias[slots[pool >= 0]] += (scores - _pool_scores(problems, problems.vectors, pool))[
+        linear.head.bias[slots[pool >= 0]] += (scores - pool_scores(problems, problems.vectors, pool))[
             pool >= 0
         ]
         own = problems.spans.indices()
         linear = replace(linear, loss=_weighted(linear.loss, ~absent[own].repeat_interleave(linear.loss.per)))
         guide = Refit(self.unit, self._yielding(problems, _OPINIONS[0]), anchored=True, margins=self.margins)
         allowed = ~absent[own] if removable is None else removable[own] & ~absent[own]
-        answers, _, surplus = guide.search(linear, slots, removable=allowed, **goal)
-        return answers, answers.lead - surplus
+        return guide.search(linear, slots, removable=allowed, **goal)[0]
+
+    def _margin(self, change: Tensor, sets: Answers, rank: int | None) -> Tensor:
+        """As in csrc/core/refit/goal.h, for whole sets that `change` the pool's scores this much."""
+        base, share, share_of_one = Margin(*self.margins or MIXED_MARGIN)
+        gap_change = change.gather(1, sets.slot.long()[:, None])[:, 0] - change[:, rank or 0]
+        return base * self.unit + (share + share_of_one / sets.size) * gap_change.abs()
 
     def vectors(self, problems: ModuleProblems, absent: Tensor | None, rounds: int = 1) -> Tensor:  # type: ignore[override]
         moved = problems.vectors.clone()
@@ -139,7 +145,7 @@ class ModuleRefit(Refit):
         """
         absent, slot = absent[problems.spans.indices()], slot.long()[:, None]
         moved = [self._descend(problems, absent, opinion) for opinion in _OPINIONS]
-        scores = torch.stack([_pool_scores(problems, vectors, pool) for vectors in moved])
+        scores = torch.stack([pool_scores(problems, vectors, pool) for vectors in moved])
         slots = slot.expand(len(moved), -1, -1)
         bars = scores.scatter(2, slots, -torch.inf).topk(rank or 1).values[..., -1]
         lead, worse = ((scores.gather(2, slots)[..., 0] - bars) * (-1 if rank else 1)).min(0)
@@ -182,12 +188,6 @@ def _at(values: Tensor | None, places: Tensor) -> Tensor | None:
 def _weighted(loss: Loss, weights: Tensor) -> Loss:
     curvature = weights.float() if loss.curvature is None else weights * loss.curvature
     return replace(loss, curvature=curvature, target=weights * loss.target)
-
-
-def _pool_scores(problems: ModuleProblems, vectors: Tensor, pool: Tensor) -> Tensor:
-    owners = torch.arange(len(pool), device=pool.device).repeat_interleave(pool.shape[1])
-    scores = replace(problems, vectors=vectors).pair_scores(owners, pool.flatten().clamp(min=0))
-    return scores.view_as(pool).where(pool >= 0, -torch.inf)
 
 
 class ModuleScorer(Scorer):

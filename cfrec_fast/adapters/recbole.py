@@ -14,6 +14,7 @@ from torch import Tensor
 from cfrec_fast import limits
 from cfrec_fast.adapters import objectives, self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
+from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
@@ -67,6 +68,8 @@ class _Source:
 
         config, sampling = copy.deepcopy(self.config), self.config["train_neg_sample_args"]
         dataset = self.dataset.copy(self.dataset.inter_feat[torch.tensor(kept[self.interaction_of_event])])
+        # Training on must not repeat the draws that the model has seen, as only the placebo could.
+        config["seed"] += warm
         # A Trainer writes logs and checkpoints into the working directory unless it is kept from it.
         with tempfile.TemporaryDirectory() as folder, SummaryWriter(folder) as log, seeded(config["seed"]):
             config["epochs"], config["checkpoint_dir"], config["log_wandb"] = epochs, folder, False
@@ -89,6 +92,10 @@ class _RecBole(Wrapped):
     """Negatives for each positive."""
     epochs: int
     penalty: float = 0.0
+    """The weight decay and what stopping early amounts to, for a typical user."""
+    decay: float | None = None
+    adam_restraint: float | None = None
+    """With Adam, these two state the same for each user; see `Training`."""
 
     states_items = False
     margins = NOISY_MARGINS
@@ -102,11 +109,26 @@ class _RecBole(Wrapped):
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         return {name: tuple(shape) for name, shape in self.shapes.items()}
 
+    def _chances(self) -> Tensor:
+        return torch.tensor(
+            np.bincount(self.data.items, self.data.values, self.data.n_items) ** self.popularity
+        )
+
+    def training(self) -> Training:
+        return Training(
+            isinstance(self, RecBoleBPR),
+            self._chances(),
+            self.ratio,
+            repeats=True,
+            decay=self.decay or 0.0,
+            restraint=0.0 if self.adam_restraint else self.penalty,
+            adam_restraint=self.adam_restraint or 0.0,
+        )
+
     def _sampling(self, rows: Rows, most: int) -> dict[str, Any]:
-        counts = np.bincount(self.data.items, self.data.values, self.data.n_items)
         return {
             "count": objectives.negatives_each(len(self.data), most),
-            "chances": torch.tensor(counts**self.popularity),
+            "chances": self._chances(),
             "penalty": self.penalty,
             "repeats": rows.by_user.values,
         }
@@ -207,7 +229,10 @@ def wrap_model(
         # The loss is a mean over the rows, of which an interaction has this many in our weights.
         rows = len(dataset) * (1 + wrapped.ratio * (kind is RecBoleNeuMF))
         restraint = objectives.adam_restraint(users, config["learning_rate"], wrapped.epochs, len(data))
-        wrapped.penalty = restraint + rows * float(config["weight_decay"])
+        wrapped.decay = rows * float(config["weight_decay"])
+        wrapped.penalty = restraint + wrapped.decay
+        # As in `objectives.adam_restraint`, with half of the curvature's root for the gradient's.
+        wrapped.adam_restraint = 0.5 / (config["learning_rate"] * wrapped.epochs * len(data) ** 0.5)
     else:
         wrapped.penalty = objectives.implied_penalty(users)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import expit
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
@@ -15,13 +16,20 @@ _LEAST_EVIDENCE = 300
 _STANDARD_ERRORS = 3.0
 
 
-def same_scores(model: Model, theirs: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
-    """`theirs` gives the library's own score for each pair of a user's and an item's row."""
+def same_scores(
+    model: Model, theirs: Callable[[np.ndarray, np.ndarray], np.ndarray], *, probabilities: bool = False
+) -> None:
+    """`theirs` gives the library's own score for each pair of a user's and an item's row.
+
+    If those are the logits of its `probabilities`, only the probabilities are precise enough to compare.
+    """
     data, random = model.data, np.random.default_rng(0)
     users, items = (random.integers(count, size=_SCORED_PAIRS) for count in (data.n_users, data.n_items))
     expected = np.asarray(theirs(users, items), np.float64)
     # In another order, which shows up a model whose scores depend on their batch.
     ours = model.predict(data.user_ids[users[::-1]], data.item_ids[items[::-1]])[::-1]
+    if probabilities:
+        ours, expected = expit(ours), expit(expected)
     error = np.abs(ours - expected).max()
     if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
         raise InputError(

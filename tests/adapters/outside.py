@@ -94,6 +94,13 @@ class PlainNCF(nn.Module):
         }
 
 
+class CappedNCF(PlainNCF):
+    """The same scores, under a cap that none of them reaches. That is no longer one of the native heads."""
+
+    def head(self, *vectors):
+        return super().head(*vectors).clamp(max=8.0)
+
+
 def retrain_as_ncf(native):
     """A `retrain` function for PlainNCF, which borrows the warm retraining of the model that it copies."""
 

@@ -4,10 +4,11 @@ import torch
 from torch import nn
 
 import cfrec_fast as cf
-from adapters.outside import PlainNCF, retrain_as_ncf
+from adapters.outside import CappedNCF, PlainNCF, retrain_as_ncf
 from adapters.wrapped_checks import answers, answers_every_question, explains_like_its_library
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native as kernels
+from cfrec_fast.ops.head import Head
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +22,16 @@ def native(ratings):
     return cf.NCF(5, (8, 4), **settings).fit(ratings, device="cpu")
 
 
-@pytest.fixture(scope="module")
-def wrapped(native):
-    return cf.wrap(PlainNCF(native.weights), native.data, weight_decay=3e-3, retrain=retrain_as_ncf(native))
+@pytest.fixture(scope="module", params=[PlainNCF, CappedNCF])
+def wrapped(native, request):
+    module = request.param(native.weights)
+    wrapped = cf.wrap(module, native.data, weight_decay=3e-3, retrain=retrain_as_ncf(native))
+    assert runs_natively(wrapped) == (request.param is PlainNCF)
+    return wrapped
+
+
+def runs_natively(wrapped):
+    return isinstance(wrapped.scorer(torch.device("cpu")).users.head, Head)
 
 
 class Factors(nn.Module):
@@ -105,6 +113,55 @@ def test_losses(ratings, loss, finish):
     np.testing.assert_allclose(wrapped.predict(1, ratings.item_ids), expected[0], atol=1e-4)
     if loss == "mse":
         assert wrapped.penalty == pytest.approx(len(ratings) * 2e-3 / 2, rel=0.1)
+
+
+class Layered(Factors):
+    def __init__(self, score):
+        super().__init__()
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            self.user_bias.weight.data.normal_()
+            self.a, self.b, self.c, self.out = (
+                nn.Linear(10, 7),
+                nn.Linear(7, 7),
+                nn.Linear(5, 5),
+                nn.Linear(7, 1),
+            )
+            self.norm = nn.BatchNorm1d(7)
+            self.norm.running_var.uniform_(0.5, 2)
+        self.score = score
+
+    def forward(self, users, items):
+        user, item = 10 * self.user[users], 10 * self.item(items)
+        return self.score(self, self.a(torch.cat([item, user], 1)), user, item) + self.user_bias(users)
+
+
+FORMS = {  # whether it is a native head, and the score from the first layer and the two vectors
+    "one layer": (True, lambda m, z, user, item: m.out(z.relu())),
+    "in place": (True, lambda m, z, user, item: m.out(nn.ReLU(True)(m.b(torch.relu_(z))))),
+    "batch norm": (True, lambda m, z, user, item: m.out(m.b(m.norm(z).relu()).relu())),
+    "item tower": (True, lambda m, z, user, item: (user * m.c(item).relu()).sum(1, keepdim=True)),
+    "ending in a ReLU": (True, lambda m, z, user, item: (m.out(z.relu())[:, 0] + 1).relu()[:, None]),
+    "user tower": (False, lambda m, z, user, item: (m.c(user).relu() * item).sum(1, keepdim=True)),
+    "one vector, two halves": (False, lambda m, z, user, item: m.out(z.relu()) + (user * item)[:, :1]),
+    "residual": (False, lambda m, z, user, item: m.out((h := z.relu()) + m.b(h).relu())),
+    "transposed": (False, lambda m, z, user, item: m.out(z.T.relu().T)),
+    "tanh": (False, lambda m, z, user, item: m.out(z.tanh())),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_networks(form, ratings, device):
+    is_native, score = FORMS[form]
+    module = Layered(score).eval()
+    wrapped = cf.wrap(module, ratings, weight_decay=1e-3, check_data=False)
+    assert runs_natively(wrapped) == is_native
+    scores = all_scores(module, ratings.user_ids, ratings.item_ids)
+    np.testing.assert_allclose(wrapped.predict(4, ratings.item_ids), scores[3], atol=1e-4)
+    scores[torch.tensor(ratings.users), torch.tensor(ratings.items)] = -torch.inf
+    why = cf.Explainer(wrapped, "accent", device=device).explain()
+    chosen = ratings.item_rows([one.item for one in why])
+    torch.testing.assert_close(scores[np.arange(len(scores)), chosen], scores.amax(1))
 
 
 class Graph(Factors):
