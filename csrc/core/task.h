@@ -69,7 +69,8 @@ class Scratch {
     // It must never fall as `columns` grows: scratch is sized for the longest history alone.
     if (Team::kSerial && stride >= 64) stride = most(stride, stride / 64 * 64 + 16);
     // Likewise for the banks of shared memory. Elsewhere on a GPU, rows should start with a cache line.
-    if (used_.fast + sizeof(float) * (int64_t(rows) * (stride + 4) + kLanes) <= fast_capacity_) stride += 4;
+    const size_t padded = sizeof(float) * (int64_t(rows) * (stride + 4) + kLanes);
+    if (!Team::kSerial && used_.fast + padded <= fast_capacity_) stride += 4;
     return {take(int64_t(rows) * stride), stride};
   }
 
