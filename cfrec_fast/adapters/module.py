@@ -31,6 +31,8 @@ from cfrec_fast.ops.refit import MIXED_MARGIN
 
 LOSSES = ("mse", "bce", "bpr")
 _SETTLED_MARGINS = (0.02, 0.07)
+_SAMPLED_USERS = 200
+_MOST_UNREST = 0.05
 Retrain = Callable[[nn.Module, Interactions], nn.Module | None]
 
 
@@ -171,6 +173,7 @@ def wrap_module(
         wrapped.damping = implied - wrapped.penalty if implied > 1.2 * wrapped.penalty else 0.0
         if not (wrapped.damping or wrapped.negatives):
             wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
+            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.scorer(CPU))
 
     plain = anatomy.forward(module, "user", CPU).plain
     with torch.no_grad():
@@ -182,6 +185,17 @@ def wrap_module(
     if check_data:
         self_check.knows_the_data(wrapped, rated=wrapped.loss == "mse")
     return wrapped
+
+
+def _stands_still(scorer: Scorer) -> bool:
+    """Whether refitting with nothing removed leaves nearly everyone's first item in place.
+
+    Refit then needs no anchor, which does harm on the kinks where a converged ReLU network sits.
+    """
+    users = scorer.users[torch.arange(0, len(scorer.users), -(-len(scorer.users) // _SAMPLED_USERS))]
+    refitted = replace(users, vectors=scorer.refit(scorer.unit).vectors(users, None))
+    before, after = (scorer.catalogue().top(problems, 1)[0] for problems in (users, refitted))
+    return float((before != after).float().mean()) <= _MOST_UNREST
 
 
 def _objective(data: Interactions, loss: str | None, negatives: int | None) -> tuple[str, int]:

@@ -17,6 +17,9 @@ from cfrec_fast.ops.status import Status
 
 _OPINIONS = (Opinion(0.7, 0.002, 0.7, 24), Opinion(0.3, 0.0, 0.3, 24))
 _ROUNDS = 12
+# A round aims to close this share of the gaps. Tangents do not hold for the whole way, and on them alone a
+# goal may seem out of reach that the module does reach.
+_STRIDE = 0.5
 
 
 class ModuleRefit(Refit):
@@ -64,7 +67,7 @@ class ModuleRefit(Refit):
             more = self._propose(
                 here,
                 pool[users],
-                scores,
+                _STRIDE * scores,
                 absent,
                 removable,
                 subject=_at(subject, users),
