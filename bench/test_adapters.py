@@ -28,60 +28,67 @@ def wrap_implicit(kind, name, **settings):
     return cf.wrap(outside.implicit_model(kind, clicks(name), **settings), clicks(name))
 
 
-def wrap_plain_ncf(name="ncf-converged"):
+def wrap_recbole(kind, name, **settings):
+    return cf.wrap(*outside.recbole_model(kind, dataset(name), **settings)[:2])
+
+
+def wrap_plain_ncf(name="ncf-converged", module=outside.PlainNCF):
     native = reference_model(name)
     options = {"weight_decay": native.weight_decay, "retrain": outside.retrain_as_ncf(native)}
-    return cf.wrap(outside.PlainNCF(native.weights), native.data, **options)
+    return cf.wrap(module(native.weights), native.data, **options)
 
 
-def verified(model, method, users, **options):
-    why = cf.Explainer(model, method, device="cpu").explain(some_users(model.data, users))
-    return cf.verify(model, why, device="cpu", **options)
+def success(case, model, users, least=None, **options):
+    """Refit's ESP beside accent's. Unless `least` is given, the target follows from the placebo."""
+    asked = some_users(model.data, users)
+    why = [cf.Explainer(model, method, device="cpu").explain(asked) for method in ("refit", "accent")]
+    refit, accent = (cf.verify(model, own, device="cpu", **options) for own in why)
+    least = least or 0.9 * (1 - refit.placebo)
+    ours, peer = (f"{checked.esp:.1%} (AES {checked.aes:.1f})" for checked in (refit, accent))
+    found = np.mean([one.status == "found" for one in why[0]])
+    check = f"{case}: ESP of refit against accent (placebo {refit.placebo:.1%}, found {found:.1%})"
+    return Row(check, ours, f"≥ {least:.1%}", refit.esp >= least, peer, explained=refit.explained)
 
 
 @pytest.mark.parametrize("name", ["ml-100k", "lastfm-2k"])
 def test_converged_als(name, report):
     model = wrap_implicit("als", name, factors=32, regularization=10.0, alpha=2.0, iterations=150)
-    checked = verified(model, "refit", 200, group=10, steps=15)
-    check = f"implicit ALS, converged, {name}: ESP (AES {checked.aes:.1f}, placebo {checked.placebo:.1%})"
-    report(at_least(check, checked.esp, 0.97, checked.explained))
+    report(success(f"implicit ALS, converged, {name}", model, 400, 0.97, group=10, steps=15))
+
+
+def wrap_surprise():
+    return cf.wrap(outside.surprise_model(dataset("ml-100k")))
 
 
 CASES = {  # how to get it, the protocol, the users, and how many share a retraining
-    "implicit ALS": (lambda: wrap_implicit("als", "ml-100k"), "warm", 200, 20),
-    "implicit BPR": (lambda: wrap_implicit("bpr", "ml-100k"), "warm", 200, 40),
-    "Surprise SVD": (lambda: cf.wrap(outside.surprise_model(dataset("ml-100k"))), "warm", 200, 20),
-    "Surprise SVD from scratch": (
-        lambda: cf.wrap(outside.surprise_model(dataset("ml-100k"))),
-        "scratch",
-        200,
-        20,
-    ),
-    "RecBole BPR": (
-        lambda: cf.wrap(*outside.recbole_model("BPR", dataset("ml-100k"), epochs=30)[:2]),
+    "implicit ALS": (lambda: wrap_implicit("als", "ml-100k"), "warm", 400, 20),
+    "implicit BPR": (lambda: wrap_implicit("bpr", "ml-100k"), "warm", 400, 40),
+    "Surprise SVD": (wrap_surprise, "warm", 400, 20),
+    "Surprise SVD from scratch": (wrap_surprise, "scratch", 400, 20),
+    "RecBole BPR": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "warm", 400, 50),
+    "RecBole BPR from scratch": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "scratch", 400, 50),
+    "RecBole NeuMF": (lambda: wrap_recbole("NeuMF", "ml-100k", epochs=10), "warm", 943, 50),
+    "RecBole BPR, ml-latest-small": (
+        lambda: wrap_recbole("BPR", "ml-latest-small", epochs=30, seed=1),
         "warm",
-        200,
+        400,
         50,
     ),
-    "RecBole NeuMF": (
-        lambda: cf.wrap(*outside.recbole_model("NeuMF", dataset("ml-100k"), epochs=10)[:2]),
+    "RecBole NeuMF, ml-latest-small": (
+        lambda: wrap_recbole("NeuMF", "ml-latest-small", epochs=10, seed=1),
         "warm",
-        100,
+        400,
         50,
     ),
-    "torch module": (wrap_plain_ncf, "warm", 200, 10),
+    "torch module": (wrap_plain_ncf, "warm", 452, 10),
+    "torch module, not native": (lambda: wrap_plain_ncf(module=outside.CappedNCF), "warm", 452, 10),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_success(case, report):
     wrapped, protocol, users, group = CASES[case]
-    model = wrapped()
-    refit, accent = (verified(model, m, users, protocol=protocol, group=group) for m in ("refit", "accent"))
-    least = 0.9 * (1 - refit.placebo)
-    ours, peer = (f"{checked.esp:.1%} (AES {checked.aes:.1f})" for checked in (refit, accent))
-    check = f"{case}: ESP of refit against accent (placebo {refit.placebo:.1%})"
-    report(Row(check, ours, f"≥ {least:.1%}", refit.esp >= least, peer, explained=refit.explained))
+    report(success(case, wrapped(), users, protocol=protocol, group=group))
 
 
 def test_speed_against_implicits_explain(ours, report):

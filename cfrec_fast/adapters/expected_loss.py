@@ -127,7 +127,7 @@ class ExpectedLoss:
         # A removed item is no longer spared from being drawn, and takes its chance from the other negatives.
         as_negative = terms.as_negative - terms.of_negatives[:, None] * training.redraws
         change = own_chances[..., None] * as_negative - terms.own - training.decay_share * vectors[:, None]
-        decay = training.decay + training.decay_share * (history >= 0).sum(1, keepdim=True)
+        decay = training.decay + training.decay_share * (history >= 0).sum(1, keepdim=True).float()
         curvature = terms.system.diagonal(dim1=1, dim2=2)
         ridge = decay + training.restraint + training.adam_restraint * curvature.clamp(min=0).sqrt()
         curvature += ridge.clamp(min=_LEAST_RIDGE * curvature.mean(1, keepdim=True) + 1e-12)

@@ -62,6 +62,7 @@ class TorchModule(Wrapped):
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         return {name: tuple(tensor.shape) for name, tensor in self._module.state_dict().items()}
 
+    @torch.inference_mode(False)  # a copy made in that mode could not be differentiated
     def forward(self, weights: Weights, side: str, device: torch.device) -> Forward:
         module = copy.deepcopy(self._module).requires_grad_(False).to(device)
         module.load_state_dict(weights)
@@ -120,6 +121,7 @@ class TorchModule(Wrapped):
                 "It gets a copy of the trained module and the Interactions that remain, and trains the copy."
             )
 
+    @torch.inference_mode(False)
     def retrained(self, kept: np.ndarray, *, warm: bool, epochs: int | None) -> Weights:
         if epochs is not None:
             raise InputError("steps= does not reach your retrain function. Set the steps there.")
@@ -138,6 +140,7 @@ class TorchModule(Wrapped):
         )
 
 
+@torch.inference_mode(False)
 def wrap_module(
     model: nn.Module,
     data: Any,
@@ -152,6 +155,10 @@ def wrap_module(
 ) -> TorchModule:
     if data is None:
         raise InputError("A torch module does not keep its data. Use cf.wrap(module, data).")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError(
+            "TorchScript hides which tables a module looks up. Wrap the module it was made from."
+        )
     data = checks.interactions(read_interactions(data))
     if retrain is not None and not callable(retrain):
         raise InputError(f"retrain must be a function of a module and Interactions, not {retrain!r}.")

@@ -9,6 +9,7 @@ from adapters.wrapped_checks import answers, answers_every_question, explains_li
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native as kernels
 from cfrec_fast.ops.head import Head
+from oracle_reference import reference_model
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,20 @@ def test_same_sets_as_the_native_path(wrapped, native, scope, device, monkeypatc
     ours, theirs = (cf.Explainer(one, "accent", influence=scope, device=device) for one in (wrapped, native))
     assert answers(ours.explain()) == answers(theirs.explain())
     np.testing.assert_allclose(ours.influence(3, [1, 2]), theirs.influence(3, [1, 2]), atol=2e-4)
+
+
+def test_in_inference_mode(wrapped, native):
+    expected = answers(cf.Explainer(wrapped).explain([1, 2]))
+    with torch.inference_mode():
+        again = cf.wrap(wrapped._module, native.data, weight_decay=3e-3)
+        assert answers(cf.Explainer(again).explain([1, 2])) == expected
+
+
+def test_only_a_converged_module_goes_without_an_anchor(native):
+    shaken = dict(native.weights, user_mlp=native.weights["user_mlp"].roll(1, 0))
+    assert not cf.wrap(PlainNCF(shaken), native.data, weight_decay=3e-3, check_data=False).converged
+    reference = reference_model("ncf-converged")
+    assert cf.wrap(PlainNCF(reference.weights), reference.data, weight_decay=1e-3).converged
 
 
 def test_refit_holds(wrapped):
@@ -197,11 +212,14 @@ def test_refusals(module, options, cause, ratings):
         cf.wrap(module, ratings, **options)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 def test_what_a_module_cannot_do(native, wrapped, tmp_path):
     with pytest.raises(InputError, match="user tables have 60 rows, but the data has 70"):
         cf.wrap(PlainNCF(native.weights), cf.generate(70, 80, 1_500))
     with pytest.raises(cf.CfrecError, match="holds no code"):
         wrapped.save(tmp_path / "model")
+    with pytest.raises(InputError, match="TorchScript"):
+        cf.wrap(torch.jit.script(PlainNCF(native.weights)), native.data)
     bare = cf.wrap(PlainNCF(native.weights), native.data)
     with pytest.raises(cf.CfrecError, match="retrain=function"):
         cf.verify(bare, cf.Explainer(bare, "accent").explain([1]))

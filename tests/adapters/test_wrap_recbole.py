@@ -6,6 +6,7 @@ import cfrec_fast as cf
 from adapters.outside import recbole_model
 from adapters.wrapped_checks import answers_every_question, explains_like_its_library, survives_a_file
 from cfrec_fast.errors import InputError
+from cfrec_fast.models import storage
 
 pytest.importorskip("recbole")
 
@@ -71,6 +72,15 @@ def test_retraining_lacks_exactly_the_removed(trained):
     moved = [(half[name] != wrapped.weights[name]).any(1) for name in half if name.startswith("user")]
     assert np.flatnonzero(torch.stack(moved).any(0)).tolist() == list(range(30))
     assert wrapped.retrained(wrapped.data.users != 7, warm=False, epochs=1).keys() == half.keys()
+
+
+def test_a_file_without_adams_settings(trained, tmp_path):
+    tensors, description = cf.wrap(*trained).stored()
+    del description["settings"]["decay"], description["settings"]["adam_restraint"]
+    storage.write(tmp_path / "model", tensors, description)
+    loaded = cf.load(tmp_path / "model")
+    assert loaded.fingerprint() == storage.digest(tensors, description)
+    answers_every_question(loaded)
 
 
 def test_other_data(trained):
