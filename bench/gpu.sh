@@ -61,7 +61,7 @@ for tool in memcheck racecheck; do
 done
 wait
 # shellcheck disable=SC2086
-step bench "$limit" python -m pytest -v --tb=short --durations=8 --benchmark-quiet ${BENCH_ARGS:-bench/test_gpu.py}
+step bench "$limit" python -m pytest -v --tb=short --durations=8 --benchmark-quiet ${BENCH_ARGS:-bench/test_gpu.py bench/test_gpu_floors.py}
 
 cat "$out/table.md"
 ! grep -q '| NO' "$out/table.md"

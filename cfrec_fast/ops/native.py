@@ -100,7 +100,7 @@ def info() -> dict[str, Any]:
 def choose_device(name: Device) -> torch.device:
     """Resolve "auto", "cpu", "cuda" or "cuda:N", or say why it cannot be used."""
     if name == "auto":
-        return torch.device("cpu")
+        name = "cpu" if _cuda_obstacle(None) else "cuda"
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -120,6 +120,8 @@ def _cuda_obstacle(index: int | None) -> str | None:
             "cfrec_fast was built without its CUDA kernels. "
             "Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
         )
+    if torch.cuda._is_in_bad_fork():
+        return "CUDA does not survive a fork. Start processes with the method 'spawn'."
     if not torch.cuda.is_available():
         return "torch finds no GPU: it needs an NVIDIA driver and a CUDA build of torch."
     if index is not None and index >= torch.cuda.device_count():

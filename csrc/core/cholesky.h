@@ -6,7 +6,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 // One 4 × 4 block of U's diagonal, small enough for every thread to hold.
-struct DiagonalBlock {
+struct alignas(16) DiagonalBlock {
   float u01, u02, u03, u12, u13, u23, scale[4];
 
   // x ← U⁻ᵀx
@@ -34,11 +34,108 @@ struct Cholesky {
   CF_ANYWHERE Cholesky(Scratch& scratch, int size)
       : size(size),
         u(scratch.matrix(size, size)),
-        blocks(reinterpret_cast<DiagonalBlock*>(scratch.take(size / 4 * 10))) {}
+        blocks(reinterpret_cast<DiagonalBlock*>(
+            scratch.take(size / 4 * sizeof(DiagonalBlock) / sizeof(float)))) {}
 
   // Reads the upper triangle of `a`, which may be `u` itself. Returns the trace over the smallest pivot,
   // a rough condition number, which is not finite if the factorisation broke down.
   CF_FUNCTION float factor(Team team, Matrix a, float shift) const {
+    return lies_fast() ? fast().factor_panels(team, a, shift) : factor_panels(team, a, shift);
+  }
+
+  // One group's lanes of out ← U⁻ᵀx, where A is the identity. Returns the squared length of each column.
+  template <class Input>
+  CF_INLINE Lanes whiten(Input x, Matrix out, int r) const {
+    Lanes length{};
+    each_tile<Single>(size, [&](int k, auto tile) CF_LAMBDA {
+      constexpr int kTile = decltype(tile)::value;
+      Single known[kTile] = {};
+      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i] + r); });
+      CF_UNROLL
+      for (int b = 0; b < kTile; b += 4) {
+        Lanes z[4];
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) z[t] = x(k + b + t) - known[b + t].at[0];
+        blocks[(k + b) / 4].forward(z);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) {
+          store(out[k + b + t] + r, z[t]);
+          length += z[t] * z[t];
+          CF_UNROLL
+          for (int later = b + 4; later < kTile; ++later)
+            known[later].at[0] += u[k + b + t][k + later] * z[t];
+        }
+      }
+    });
+    return length;
+  }
+
+  // x ← U⁻ᵀx
+  CF_INLINE void forward(Team team, float* x) const {
+    for (int k = 0; k < size; k += 4) {
+      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
+      blocks[k / 4].forward(z);
+      const int first = k / kLanes * kLanes;
+      each_lanes(team, size - first, [&](int r) CF_LAMBDA {
+        const Lanes old = load(x + first + r), place = positions(first + r - k);
+        Lanes value = old;
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) value -= z[t] * load(u[k + t] + first + r);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) value = place == float(t) ? splat(z[t]) : value;
+        store(x + first + r, place < 0.f ? old : value);
+      });
+    }
+  }
+
+  // x ← U⁻¹x
+  CF_INLINE void backward(Team team, float* x) const {
+    for (int k = size - 4; k >= 0; k -= 4) {
+      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
+      blocks[k / 4].backward(z);
+      each(team, k + 1, [&](int i) CF_LAMBDA {
+        if (i < k) {
+          const auto row = quad(u[i] + k);
+          x[i] -= row[0] * z[0] + row[1] * z[1] + row[2] * z[2] + row[3] * z[3];
+        } else {
+          x[k] = z[0], x[k + 1] = z[1], x[k + 2] = z[2], x[k + 3] = z[3];
+        }
+      });
+    }
+  }
+
+  // x ← A⁻¹x
+  CF_INLINE void solve(Team team, float* x) const {
+    if (lies_fast() && is_fast(x)) {
+      fast().forward(team, as_fast(x)), fast().backward(team, as_fast(x));
+    } else {
+      forward(team, x), backward(team, x);
+    }
+  }
+
+  // out ← A⁻¹, through `spare` of the same size.
+  CF_FUNCTION void invert(Team team, Matrix out, Matrix spare) const {
+    each_lanes(team, size, [&](int r) CF_LAMBDA {
+      whiten([&](int k) CF_LAMBDA { return positions(r) == float(k) ? splat(1.f) : Lanes{}; }, spare, r);
+    });
+    each_lanes(team, size, [&](int r) CF_LAMBDA {
+      product<Single>(
+          spare[0], spare.stride, nullptr, size, size,
+          [&](int k) CF_LAMBDA { return Single::read(spare[k] + r); },
+          [&](int i, Single x) CF_LAMBDA { x.write(out[i] + r); });
+    });
+  }
+
+ private:
+  // A GPU spends half of these loops on addresses, unless it knows that they are in shared memory.
+  CF_INLINE bool lies_fast() const { return is_fast(u.data) && is_fast(blocks); }
+  CF_INLINE Cholesky fast() const {
+    Cholesky same = *this;
+    same.u.data = as_fast(u.data), same.blocks = as_fast(blocks);
+    return same;
+  }
+
+  CF_INLINE float factor_panels(Team team, Matrix a, float shift) const {
     float trace = 0.f, largest_scale = 0.f, all_scales = 0.f;
     for (int k = 0; k < size; k += 4) {
       const float diagonal[4] = {a[k][k], a[k + 1][k + 1], a[k + 2][k + 2], a[k + 3][k + 3]};
@@ -78,87 +175,6 @@ struct Cholesky {
     return is_finite(all_scales) ? trace * largest_scale * largest_scale : kInfinity;
   }
 
-  // One group's lanes of out ← U⁻ᵀx, where A is the identity. Returns the squared length of each column.
-  template <class Input>
-  CF_INLINE Lanes whiten(Input x, Matrix out, int r) const {
-    Lanes length{};
-    each_tile<Single>(size, [&](int k, auto tile) CF_LAMBDA {
-      constexpr int kTile = decltype(tile)::value;
-      Single known[kTile] = {};
-      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i] + r); });
-      CF_UNROLL
-      for (int b = 0; b < kTile; b += 4) {
-        Lanes z[4];
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) z[t] = x(k + b + t) - known[b + t].at[0];
-        blocks[(k + b) / 4].forward(z);
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) {
-          store(out[k + b + t] + r, z[t]);
-          length += z[t] * z[t];
-          CF_UNROLL
-          for (int later = b + 4; later < kTile; ++later)
-            known[later].at[0] += u[k + b + t][k + later] * z[t];
-        }
-      }
-    });
-    return length;
-  }
-
-  // x ← U⁻ᵀx
-  CF_FUNCTION void forward(Team team, float* x) const {
-    for (int k = 0; k < size; k += 4) {
-      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
-      blocks[k / 4].forward(z);
-      const int first = k / kLanes * kLanes;
-      each_lanes(team, size - first, [&](int r) CF_LAMBDA {
-        const Lanes old = load(x + first + r), place = positions(first + r - k);
-        Lanes value = old;
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) value -= z[t] * load(u[k + t] + first + r);
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) value = place == float(t) ? splat(z[t]) : value;
-        store(x + first + r, place < 0.f ? old : value);
-      });
-    }
-  }
-
-  // x ← U⁻¹x
-  CF_FUNCTION void backward(Team team, float* x) const {
-    for (int k = size - 4; k >= 0; k -= 4) {
-      float z[4] = {x[k], x[k + 1], x[k + 2], x[k + 3]};
-      blocks[k / 4].backward(z);
-      each(team, k + 1, [&](int i) CF_LAMBDA {
-        if (i < k) {
-          const auto row = quad(u[i] + k);
-          x[i] -= row[0] * z[0] + row[1] * z[1] + row[2] * z[2] + row[3] * z[3];
-        } else {
-          x[k] = z[0], x[k + 1] = z[1], x[k + 2] = z[2], x[k + 3] = z[3];
-        }
-      });
-    }
-  }
-
-  // x ← A⁻¹x
-  CF_INLINE void solve(Team team, float* x) const {
-    forward(team, x);
-    backward(team, x);
-  }
-
-  // out ← A⁻¹, through `spare` of the same size.
-  CF_FUNCTION void invert(Team team, Matrix out, Matrix spare) const {
-    each_lanes(team, size, [&](int r) CF_LAMBDA {
-      whiten([&](int k) CF_LAMBDA { return positions(r) == float(k) ? splat(1.f) : Lanes{}; }, spare, r);
-    });
-    each_lanes(team, size, [&](int r) CF_LAMBDA {
-      product<Single>(
-          spare[0], spare.stride, nullptr, size, size,
-          [&](int k) CF_LAMBDA { return Single::read(spare[k] + r); },
-          [&](int i, Single x) CF_LAMBDA { x.write(out[i] + r); });
-    });
-  }
-
- private:
   CF_INLINE static DiagonalBlock factor_block(Matrix a, const float (&lift)[4]) {
     DiagonalBlock b;
     b.scale[0] = inverse_root(a[0][0] + lift[0]);

@@ -49,9 +49,9 @@ struct ConjugateGradient {
     return lane_sum(partial);
   }
 
-  // `factor` may be null. Returns whether the solve converged.
-  CF_FUNCTION bool solve(Team team, const Rows& rows, float shift, const float* right,
-                         const Cholesky* factor) const {
+  // Returns whether the solve converged.
+  CF_FUNCTION bool solve(Team team, const Rows& rows, float shift, const float* right, const Cholesky& factor,
+                         bool factored) const {
     const int dimensions = rows.problem.head.size, size = among_rows ? round_up(rows.count, 4) : dimensions;
     each(team, whole_lanes(dimensions), [&](int k) CF_LAMBDA {
       solution[k] = direction[k] = image[k] = 0, residual[k] = between[k] = k < dimensions ? right[k] : 0.f;
@@ -65,7 +65,7 @@ struct ConjugateGradient {
       const double remaining = dot_wide(residual, residual, size);
       if (!(remaining > goal)) return remaining <= goal;
       each(team, size, [&](int k) CF_LAMBDA { preconditioned[k] = residual[k]; });
-      if (factor) factor->solve(team, preconditioned);
+      if (factored) factor.solve(team, preconditioned);
       const double alignment = dot_wide(preconditioned, residual, size);
       each(team, size,
            [&](int k) CF_LAMBDA { direction[k] = preconditioned[k] + alignment / previous * direction[k]; });

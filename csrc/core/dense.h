@@ -36,6 +36,7 @@ CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, in
     weights += stride;
   };
   int k = 0;
+  CF_OVERLAP_LOADS(kTile * X::kSize > 4 ? 1 : 2)
   for (; k + 4 <= count; k += 4) step(k), step(k + 1), step(k + 2), step(k + 3);
   CF_NO_UNROLL
   for (; k < count; ++k) step(k);
@@ -60,7 +61,7 @@ CF_INLINE void product(const float* weights, int stride, const float* bias, int 
 template <class X, class Input>
 CF_INLINE X combine(const float* vector, int count, Input input) {
   X sums[4] = {};
-  CF_OVERLAP_LOADS
+  CF_OVERLAP_LOADS(4 / X::kSize)
   for (int k = 0; k < count; k += 4) {
     const auto w = quad(vector + k);
     CF_UNROLL

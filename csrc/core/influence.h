@@ -144,8 +144,7 @@ struct Influence {
     const int size = problem.head.size;
     const bool dual = work.gradient.among_rows;
     const double* x = work.gradient.solution;
-    if (!work.gradient.solve(team, rows, own_shift, work.right, factored ? &work.factor : nullptr))
-      return NAN;
+    if (!work.gradient.solve(team, rows, own_shift, work.right, work.factor, factored)) return NAN;
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
       store(
           work.by_row + r,

@@ -35,7 +35,7 @@ struct Network {
     const float* output = weights + output_weights;
     const auto first_active = [&](int k) CF_LAMBDA { return first(k).relu(); };
     if (depth == 1) return combine<X>(output, width[0], first_active);
-    X score[2] = {};
+    X score{}, other_score{};  // in turn, so that no sum waits for the last
     const auto apply = [&](int layer, auto input) CF_LAMBDA {
       const int inputs = width[layer - 1], outputs = width[layer];
       const float* w = weights + first_weight[layer];
@@ -43,7 +43,10 @@ struct Network {
       const bool last = layer == depth - 1;
       product<X>(w, outputs, w + inputs * outputs, inputs, outputs, input, [&](int m, const X& z) CF_LAMBDA {
         if (kKeep || !last) z.write(out[m]);
-        if (last) score[m % 2].add(output[m], z.relu());
+        if (!last) return;
+        X sum = score;
+        sum.add(output[m], z.relu());
+        score = other_score, other_score = sum;
       });
     };
     apply(1, first_active);
@@ -51,7 +54,7 @@ struct Network {
       const Matrix in = hidden.from(first_unit[layer - 1]);
       apply(layer, [&](int k) CF_LAMBDA { return X::read(in[k]).relu(); });
     }
-    return score[0] + score[1];
+    return score + other_score;
   }
 
   // delta ← seed · ∂score/∂(pre-activation), with slope(z) for ReLU's derivative. `delta` may be `hidden`.

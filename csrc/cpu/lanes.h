@@ -17,7 +17,7 @@
 #define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("GCC unroll 16")
 #define CF_NO_UNROLL _Pragma("GCC unroll 1")
-#define CF_OVERLAP_LOADS  // a CPU does so by itself
+#define CF_OVERLAP_LOADS(rounds)  // a CPU does so by itself
 #define CF_TEAM_LOOP
 #define CF_UNROLL_4 _Pragma("GCC unroll 4")
 #define CF_UNROLL_16 _Pragma("GCC unroll 16")
@@ -63,6 +63,13 @@ CF_INLINE void sync_lanes() {}
 template <class T>
 CF_INLINE void put_once(T* to, T x) {
   *to = x;
+}
+
+// Whether an array lies in a team's fast memory, and its address in a form that tells the compiler so.
+CF_INLINE bool is_fast(const void*) { return false; }
+template <class T>
+CF_INLINE T* as_fast(T* at) {
+  return at;
 }
 
 // Four neighbouring numbers, each to be multiplied with all lanes. Aligned to 16 bytes.

@@ -5,13 +5,14 @@
 #include <cstdint>
 
 #define CF_INLINE __device__ __forceinline__
-#define CF_FUNCTION __device__ inline
+#define CF_FUNCTION CF_INLINE  // a call would move the caller's arrays from registers to the stack
 #define CF_RARE __device__ __noinline__
-#define CF_ANYWHERE __host__ __device__ inline
-#define CF_LAMBDA
+#define CF_ANYWHERE __host__ __device__ __forceinline__
+#define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("unroll")
 #define CF_NO_UNROLL _Pragma("unroll 1")
-#define CF_OVERLAP_LOADS _Pragma("unroll 4")
+#define CF_PRAGMA(text) _Pragma(#text)
+#define CF_OVERLAP_LOADS(rounds) CF_PRAGMA(unroll(rounds))
 #define CF_TEAM_LOOP _Pragma("unroll 1")  // unrolling would first divide by the team's size
 #define CF_UNROLL_4 _Pragma("unroll 4")
 #define CF_UNROLL_16 _Pragma("unroll 16")
@@ -43,6 +44,15 @@ CF_INLINE void sync_lanes() { __syncwarp(); }
 template <class T>
 CF_INLINE void put_once(T* to, T x) {
   if (own_lane() == 0) *to = x;
+}
+
+extern __shared__ __align__(128) char fast_memory[];
+
+CF_INLINE bool is_fast(const void* at) { return __isShared(at); }
+template <class T>
+CF_INLINE T* as_fast(T* at) {
+  return reinterpret_cast<T*>(fast_memory +
+                              unsigned(__cvta_generic_to_shared(at) - __cvta_generic_to_shared(fast_memory)));
 }
 
 struct alignas(16) Quad {

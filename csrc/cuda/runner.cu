@@ -2,11 +2,9 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <cstring>
 #include <list>
 #include <stdexcept>
 #include <string>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -21,10 +19,6 @@ void check(cudaError_t error) {
 
 // A task with a longer history gets a whole multiprocessor, or all others would wait for it at the end.
 constexpr int64_t kLongHistory = 2048;
-inline int knob(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}
 
 // A stretch of the queue. Block b starts with its task b. Tasks come longest first, so none of the block's
 // later ones needs more scratch than that one: the slabs shrink from block to block.
@@ -41,12 +35,11 @@ template <class Task>
 __global__ void __launch_bounds__(Task::kSeating.teams* Task::kSeating.groups* kLanes, 1)
     run_tasks(const __grid_constant__ Task task, const __grid_constant__ Queue queue,
               const __grid_constant__ Launch launch) {
-  extern __shared__ __align__(128) char shared[];
   __shared__ int64_t next;
   const Team team;
   for (int64_t place = launch.first + blockIdx.x; place < launch.end; place = next) {
     char* slab = launch.memory + (launch.starts ? launch.starts[blockIdx.x] : launch.slab_bytes * blockIdx.x);
-    run_task(team, task, queue, place, Scratch(team.groups(), shared, launch.shared_bytes, slab));
+    run_task(team, task, queue, place, Scratch(team.groups(), fast_memory, launch.shared_bytes, slab));
     if (!launch.taken) return;
     if (threadIdx.x == 0) next = launch.first + gridDim.x + atomicAdd(launch.taken, 1);
     __syncthreads();
@@ -105,9 +98,8 @@ struct Runner {
   }
 
   template <class Task>
-  Plan plan(const Task& task, const Queue& queue, int64_t first, int64_t end, Seating seating,
-            int percent) const {
-    const size_t allowed = allowance(seating.teams) * percent / 100 / 128 * 128;
+  Plan plan(const Task& task, const Queue& queue, int64_t first, int64_t end, Seating seating) const {
+    const size_t allowed = allowance(seating.teams) * seating.fast_percent / 100 / 128 * 128;
     const size_t wanted = scratch_bytes(task, queue, first, seating.groups, ~size_t(0)).fast + 128;
     Plan plan{{.first = first, .end = end, .shared_bytes = unsigned(least(allowed, wanted))},
               seating.groups,
@@ -154,28 +146,16 @@ struct Runner {
   template <class Task>
   void operator()(const Task& task, const Queue& queue) {
     constexpr Seating kSeating = Task::kSeating;
-    constexpr int kAll = kSeating.teams * kSeating.groups;
-    const auto longer = [&](int64_t length) -> int64_t {
-      if (!queue.length || kSeating.groups == 1) return 0;
-      return std::partition_point(queue.longest, queue.longest + queue.count,
-                                  [&](int64_t own) { return own > length; }) -
-             queue.longest;
-    };
-    Seating usual = kSeating, small = kSeating;
-    int percent = 100, small_percent = 100;
-    int64_t ends[3] = {longer(kLongHistory), queue.count, queue.count};
-    if (const char* only = getenv("K_TASK"); only && strstr(typeid(Task).name(), only)) {
-      usual = {knob("K_TEAMS", usual.teams), knob("K_GROUPS", usual.groups)};
-      percent = knob("K_SHARED", 100);
-      small_percent = knob("K_SMALL_SHARED", 100);
-      ends[0] = longer(knob("K_LONG", kLongHistory));
-      if (knob("K_SMALL", 0)) ends[1] = longer(knob("K_SMALL", 0));
-      small = {knob("K_SMALL_TEAMS", usual.teams), knob("K_SMALL_GROUPS", usual.groups)};
-    }
+    const auto is_long = [](int64_t length) { return length > kLongHistory; };
+    const int64_t long_tasks =
+        queue.length && kSeating.groups > 1
+            ? std::partition_point(queue.longest, queue.longest + queue.count, is_long) - queue.longest
+            : 0;
     std::vector<Plan> plans;
-    if (ends[0]) plans.push_back(plan(task, queue, 0, ends[0], {1, kAll}, percent));
-    if (ends[1] > ends[0]) plans.push_back(plan(task, queue, ends[0], ends[1], usual, percent));
-    if (ends[2] > ends[1]) plans.push_back(plan(task, queue, ends[1], ends[2], small, small_percent));
+    if (long_tasks > 0)
+      plans.push_back(
+          plan(task, queue, 0, long_tasks, {1, kSeating.teams * kSeating.groups, kSeating.fast_percent}));
+    if (long_tasks < queue.count) plans.push_back(plan(task, queue, long_tasks, queue.count, kSeating));
 
     size_t bytes = 0;
     for (const Plan& plan : plans) bytes += plan.bytes;

@@ -38,6 +38,7 @@ struct Estimate {
   const RefitSettings& settings;
   int length, absent = 0;
   bool at_trained_vector = true;
+  const float* due = nullptr;  // where `catch_up` has to linearise
   float amplification = 1.f;
   float *trained_scores, *pool_work, *amplified, *moved;
   LinearModel linear;
@@ -87,7 +88,7 @@ struct Estimate {
     absent = 0;
     if constexpr (!kExact) {
       fill(team, loss.present, rows.count, 1.f);
-      if (!at_trained_vector) return linearise_at(team, rows.vector);
+      due = at_trained_vector ? nullptr : rows.vector;
     }
     linear.rewind(team);
   }
@@ -125,9 +126,9 @@ struct Estimate {
   }
 
   // The worse verdict of the refits. The second is spared if the first neither accepts the set nor gives it
-  // a lead above `lead_worth_knowing`.
-  CF_FUNCTION Verdict judge(Team team, const Goal& goal, float lead_worth_knowing) {
-    if constexpr (kExact) return guess(team, goal);
+  // a lead above `lead_worth_knowing`. An interaction that is `returning` (or −1) counts as present.
+  CF_FUNCTION Verdict refit(Team team, const Goal& goal, float lead_worth_knowing, int returning) {
+    if (returning >= 0) mark(team, returning, -1.f);
     const Columns& columns = rows.columns;
     Verdict verdict{kInfinity, kInfinity};
     for (int i = 0; i < settings.opinion_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
@@ -143,27 +144,22 @@ struct Estimate {
         copy(team, pool_work, columns.score + linear.first_pool, linear.pool);
       verdict = is_finite(own.surplus) ? verdict.worse(own) : Verdict{};
     }
+    if (returning >= 0) mark(team, returning, 1.f);
     return verdict;
   }
 
-  // Judges the set without one of its interactions, which returns for good if the set is still accepted.
-  CF_FUNCTION Verdict try_return(Team team, const Goal& goal, int interaction, Verdict guessed) {
-    Verdict verdict = guessed;
-    if constexpr (!kExact) {
-      mark(team, interaction, -1.f);
-      verdict = judge(team, goal, kInfinity);
-      mark(team, interaction, 1.f);
-    }
-    if (verdict.accepted()) toggle(team, interaction, -1.f);
-    return verdict;
-  }
+  // Lets the linear model continue from the last `refit`, and from its less favourable scores.
+  CF_INLINE void follow_refit() { due = moved; }
 
-  // Lets the linear model continue from the last `judge`, and from its less favourable scores.
-  CF_INLINE void follow_refit(Team team) {
-    if constexpr (!kExact) {
-      linearise_at(team, moved);
-      copy(team, linear.scores(), pool_work, linear.pool);
-    }
+  // Does what `reset` and `follow_refit` have put off, since often the search ends first.
+  CF_FUNCTION void catch_up(Team team) {
+    if (!due) return;
+    at_trained_vector = due == rows.vector;
+    rows.linearise(team, due, relu(), linear.pool);
+    factor_system(team);
+    linear.begin(team, factor, rows.columns);
+    if (!at_trained_vector) copy(team, linear.scores(), pool_work, linear.pool);
+    due = nullptr;
   }
 
   // `state` is what `vector_of` needs to give the vector of the last set judged.
@@ -240,13 +236,6 @@ struct Estimate {
     problem.start_system(team, factor.u);
     rows.add_to(team, factor.u, descent.pull);
     return factor.factor(team, factor.u, problem.penalty(length - absent) + problem.damping);
-  }
-
-  CF_FUNCTION void linearise_at(Team team, const float* vector) {
-    at_trained_vector = vector == rows.vector;
-    rows.linearise(team, vector, relu(), linear.pool);
-    factor_system(team);
-    linear.begin(team, factor, rows.columns);
   }
 };
 

@@ -118,14 +118,6 @@ struct PosteriorEstimate {
     return goal.judge(pool_work, trained_scores, settings.margin);
   }
 
-  CF_INLINE Verdict judge(Team team, const Goal& goal, float) const { return guess(team, goal); }
-
-  CF_INLINE Verdict try_return(Team team, const Goal&, int interaction, Verdict guessed) {
-    if (guessed.accepted()) toggle(team, interaction, -1.f);
-    return guessed;
-  }
-
-  CF_INLINE void follow_refit(Team) {}
   CF_INLINE const float* state() const { return moved; }
   CF_INLINE void vector_of(Team team, float* saved_state, float* out) const {
     copy(team, out, saved_state, size());

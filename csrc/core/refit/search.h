@@ -81,7 +81,7 @@ struct RefitSearch {
       const Best next = arg_max(
           team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
       once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
-      grow(team, work, user, goal(next.position));
+      pursue(team, work, user, goal(next.position));
     }
     if (work.best_size == 0) return;
     work.estimate.vector_of(team, work.best_state, moved + user * settings.problem.head.size);
@@ -93,6 +93,7 @@ struct RefitSearch {
   static constexpr int kPatience = 3;
   // Pruning ends after this many interactions turned out to be needed.
   static constexpr int kFailedReturns = 3;
+  static constexpr float kNeeded = -1.f;  // their mark in `open`
 
   CF_INLINE void start_over(Team team, Work& work) const {
     work.size = 0;
@@ -119,60 +120,73 @@ struct RefitSearch {
     return limit + 1;
   }
 
-  CF_FUNCTION void grow(Team team, Work& work, int64_t user, const Goal& goal) const {
+  // Grows a set until it is accepted, then lets its least useful interactions return while it stays so.
+  // Both phases share one loop, because a GPU gets a copy of the refit's code for each call of it.
+  CF_FUNCTION void pursue(Team team, Work& work, int64_t user, const Goal& goal) const {
     const int limit = work.best.accepted() ? work.best_size - 1 : answers.size_limit(work.estimate.length);
     if (limit == 0) return;
     start_over(team, work);
-    for (int judged = 0; work.size < limit;) {
-      const bool stuck = !remove_next(team, work, goal);
-      if (work.size == judged) break;
-      if constexpr (!kExact) {
-        const bool close = work.estimate.guess(team, goal).surplus > -settings.margin.base;
-        const bool overdue =
-            work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
-        if (stuck && !close && !overdue) break;
-        if (!close && !overdue) continue;
+    bool pruning = false;
+    for (int failures = 0; pruning ? work.size > 1 && failures < kFailedReturns : work.size < limit;) {
+      if constexpr (!kExact) work.estimate.catch_up(team);
+      const Spare spare = pruning ? least_useful(team, work, goal) : Spare{};
+      if (pruning ? spare.interaction < 0 : !grow(team, work, goal, limit)) return;
+      Verdict verdict = spare.guessed;
+      if constexpr (kExact) {
+        if (!pruning) verdict = work.estimate.guess(team, goal);
+      } else {
+        verdict = work.estimate.refit(team, goal, work.best.accepted() ? kInfinity : work.best.lead,
+                                      spare.interaction);
       }
-      judged = work.size;
-      const Verdict verdict =
-          work.estimate.judge(team, goal, work.best.accepted() ? kInfinity : work.best.lead);
-      if (verdict.accepted() || (!work.best.accepted() && verdict.lead > work.best.lead))
-        keep(team, work, user, goal, verdict);
-      if (verdict.accepted() && work.size == 1) break;
-      work.estimate.follow_refit(team);
-      if (verdict.accepted()) {
-        prune(team, work, user, goal);
-        break;
-      }
-    }
-  }
-
-  // Lets the least useful interactions return while the set stays accepted.
-  CF_FUNCTION void prune(Team team, Work& work, int64_t user, const Goal& goal) const {
-    int failures = 0;
-    while (work.size > 1 && failures < kFailedReturns) {
-      int spare = -1;
-      Verdict guessed{0.f, kExact ? 0.f : -kInfinity};
-      for (int i = 0; i < work.size; ++i) {
-        if (work.open[work.chosen[i]] < 0.f) continue;  // marked below as needed
-        const Verdict without = work.estimate.guess_return(team, goal, work.chosen[i]);
-        if (without.surplus > guessed.surplus) spare = i, guessed = without;
-      }
-      if (spare < 0) return;
-      const int interaction = work.chosen[spare];
-      const Verdict verdict = work.estimate.try_return(team, goal, interaction, guessed);
-      if (!verdict.accepted()) {
-        once(team, [&]() CF_LAMBDA { work.open[interaction] = -1.f; });
+      if (pruning && !verdict.accepted()) {
+        once(team, [&]() CF_LAMBDA { work.open[spare.interaction] = kNeeded; });
         ++failures;
         continue;
       }
-      --work.size;
-      once(team, [&]() CF_LAMBDA {
-        for (int i = spare; i < work.size; ++i) work.chosen[i] = work.chosen[i + 1];
-      });
-      keep(team, work, user, goal, verdict);
-      work.estimate.follow_refit(team);
+      if (pruning) let_return(team, work, spare);
+      if (verdict.accepted() || (!work.best.accepted() && verdict.lead > work.best.lead))
+        keep(team, work, user, goal, verdict);
+      pruning = verdict.accepted();
+      if constexpr (!kExact) work.estimate.follow_refit();
     }
+  }
+
+  // Removes interactions until the set is worth judging. False if it never is.
+  CF_INLINE bool grow(Team team, Work& work, const Goal& goal, int limit) const {
+    for (const int judged = work.size; work.size < limit;) {
+      const bool stuck = !remove_next(team, work, goal);
+      if (work.size == judged) return false;
+      if constexpr (kExact) return true;
+      const bool close = work.estimate.guess(team, goal).surplus > -settings.margin.base;
+      const bool overdue =
+          work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
+      if (close || overdue || stuck) return close || overdue;
+    }
+    return false;
+  }
+
+  struct Spare {
+    int place = -1, interaction = -1;
+    Verdict guessed{0.f, kExact ? 0.f : -kInfinity};
+  };
+
+  CF_INLINE Spare least_useful(Team team, Work& work, const Goal& goal) const {
+    Spare spare;
+    for (int i = 0; i < work.size; ++i) {
+      const int interaction = work.chosen[i];
+      if (work.open[interaction] == kNeeded) continue;
+      const Verdict without = work.estimate.guess_return(team, goal, interaction);
+      if (without.surplus > spare.guessed.surplus) spare = {i, interaction, without};
+    }
+    return spare;
+  }
+
+  CF_INLINE void let_return(Team team, Work& work, const Spare& spare) const {
+    work.estimate.toggle(team, spare.interaction, -1.f);
+    --work.size;
+    once(team, [&]() CF_LAMBDA {
+      for (int i = spare.place; i < work.size; ++i) work.chosen[i] = work.chosen[i + 1];
+    });
   }
 
   CF_INLINE void keep(Team team, Work& work, int64_t user, const Goal& goal, Verdict verdict) const {
