@@ -59,7 +59,9 @@ class Catalogue:
         self.place_of_item[items] = torch.arange(len(items), dtype=torch.int32, device=items.device)
         blocks, width = len(self.item_at_place) // 32, head.features.shape[1]
         self.blocks = head.features.new_empty(blocks, width + 1, 32)
-        self.blocks[:, :width] = head.features.index_select(0, pad(items, 128)).view(blocks, 32, width).mT
+        pieces = self.blocks.split(_ITEMS_AT_ONCE // 32), pad(items, 128).split(_ITEMS_AT_ONCE)
+        for piece, own in zip(*pieces, strict=True):
+            piece[:, :width] = head.features.index_select(0, own).view(len(piece), 32, width).mT
         self.blocks[:, width] = pad(head.bias[items], 128, value=-torch.inf).view(blocks, 32)
         hope = prospects.hope[items[::128]]
         radius = pad(prospects.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
