@@ -13,16 +13,29 @@ namespace cfrec::CFREC_LEVEL {
 
 struct ConjugateGradient {
   bool among_rows = false;
-  double *solution, *residual, *direction, *image, *between;
+  int short_stride, long_stride;
+  double *solution, *residual, *direction, *image;
   float* preconditioned;
+  double* between;
 
+  // With room for each group to solve its own system.
   CF_ANYWHERE ConjugateGradient(Scratch& scratch, int size, int rows)
-      : solution(scratch.take<double>(size)),
-        residual(scratch.take<double>(size)),
-        direction(scratch.take<double>(size)),
-        image(scratch.take<double>(size)),
-        between(scratch.take<double>(most(size, rows))),
-        preconditioned(scratch.take(size)) {}
+      : short_stride(whole_lanes(size)),
+        long_stride(whole_lanes(most(size, rows))),
+        solution(scratch.take<double>(scratch.groups() * short_stride)),
+        residual(scratch.take<double>(scratch.groups() * short_stride)),
+        direction(scratch.take<double>(scratch.groups() * short_stride)),
+        image(scratch.take<double>(scratch.groups() * short_stride)),
+        preconditioned(scratch.take(scratch.groups() * short_stride)),
+        between(scratch.take<double>(int64_t(scratch.groups()) * long_stride)) {}
+
+  CF_INLINE ConjugateGradient of_group(int group) const {
+    ConjugateGradient own = *this;
+    const int apart = group * short_stride;
+    own.solution += apart, own.residual += apart, own.direction += apart, own.image += apart;
+    own.preconditioned += apart, own.between += int64_t(group) * long_stride;
+    return own;
+  }
 
   // Σₖ x[k] · matrix[k][r...]
   CF_INLINE static WideLanes combine_wide(const double* x, int count, Matrix matrix, int r) {

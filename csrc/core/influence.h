@@ -4,6 +4,8 @@
 //
 // Scope `user` has shift λ, and no decay or offset. Scope `pair` has a shift per item, and ItemTerm's offset.
 // Fewer rows than dimensions give a smaller and better conditioned system: J(JᵀJ + sI)⁻¹ = (JJᵀ + sI)⁻¹J.
+// Items share a factor of A = JᵀWJ + s·I where they can, and are then solved side by side, by the series
+// (A + δ·I)⁻¹ = Σₘ (−δ·A⁻¹)ᵐ A⁻¹.
 #pragma once
 
 #include "core/conjugate_gradient.h"
@@ -15,7 +17,9 @@ struct Influence {
   // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size.
   static constexpr int kLargestFactor = 136;
   // Beyond these, among the rows and among the dimensions, float32 factors may lose the fourth digit.
-  static constexpr float kWellConditioned = 5000.f, kMostCancelled = 2000.f;
+  static constexpr float kWellConditioned = 10000.f, kMostCancelled = 4000.f;
+  // A smaller system is factored again sooner than its series converges.
+  static constexpr int kWorthSharing = 32, kMostTerms = 5;
 
   Problem problem;
   const int32_t* items;  // [users][k]; negative past a user's last
@@ -45,19 +49,24 @@ struct Influence {
   }
 
   struct Work {
-    float *right, *step, *by_row;
+    float *shifts, *open;      // by item
+    Matrix right, step, term;  // these and by_row have a row for each group
     Cholesky factor;
+    Matrix by_row;
     Rows rows;
     Matrix gram;
     ConjugateGradient gradient;
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
-    const int size = problem.head.size, rows = length * problem.per;
+    const int size = problem.head.size, rows = length * problem.per, groups = scratch.groups();
     const int dense = least(unknowns(rows), int(kLargestFactor));
-    return {scratch.take(size),
-            scratch.take(size),
-            scratch.take(rows),
+    return {scratch.take(k),
+            scratch.take(k),
+            scratch.matrix(groups, size),
+            scratch.matrix(groups, size),
+            scratch.matrix(groups, size),
             Cholesky(scratch, dense),
+            scratch.matrix(groups, rows),
             Rows(scratch, problem, rows, k),
             scratch.matrix(dense, dense),
             ConjugateGradient(scratch, size, rows)};
@@ -69,47 +78,37 @@ struct Influence {
     Rows& rows = work.rows;
     rows.gather_all(team, user, items + user * k, k);
     rows.linearise(team, rows.vector, problem.relu(), k);
-    const bool dual = work.gradient.among_rows = among_rows(rows.count);
+    each(team, k, [&](int c) CF_LAMBDA {
+      work.shifts[c] = shift ? shift[user * k + c] : problem.penalty(length) + problem.damping;
+      work.open[c] = 1.f;
+    });
     const bool factors = unknowns(rows.count) <= kLargestFactor;
-    if (factors && dual) {
-      rows.couple(team, work.gram, rows.bend);
-      // Left at zero, the padding's pivots would pass for ill conditioning.
-      each(team, work.factor.size - rows.count,
-           [&](int i) CF_LAMBDA { work.gram[rows.count + i][rows.count + i] = work.gram[0][0]; });
-    }
-    if (factors && !dual) problem.start_system(team, work.gram), rows.add_to(team, work.gram, rows.bend);
-    float* moved_by_vector = rows.target;  // which has served
-    if (dual) to_rows(team, rows, rows.vector, moved_by_vector);
+    work.gradient.among_rows = among_rows(rows.count);
+    if (work.gradient.among_rows) to_rows(team, rows, rows.vector, rows.target);  // the targets have served
+    const float trace = factors ? build_system(team, work) : 0.f;
 
-    float condition = kInfinity, factored_shift = -1.f;
-    for (int c = 0; c < k; ++c) {
-      const float own_shift = shift ? shift[user * k + c] : problem.penalty(length) + problem.damping;
-      if (factors && own_shift != factored_shift)
-        condition = work.factor.factor(team, work.gram, factored_shift = own_shift);
-      const Matrix column = rows.columns.jacobian().from(0, rows.first_extra() + c);
-      each(team, problem.head.size, [&](int i) CF_LAMBDA { work.step[i] = work.right[i] = *column[i]; });
-      float along_vector;
-      if (is_finite(condition) && solve_directly(team, work, condition)) {
-        along_vector = dual ? dot(moved_by_vector, work.by_row, rows.count)
-                            : dot(rows.vector, work.step, problem.head.size);
-      } else {
-        along_vector = solve_iteratively(team, work, own_shift, is_finite(condition));
-      }
-      if (dual) along_vector = (dot(rows.vector, work.right, problem.head.size) - along_vector) / own_shift;
-      const float common = decay_rate * along_vector + (offset ? offset[user * k + c] : 0.f);
-      float* out = influence + start[user] * k + int64_t(c) * length;
-      each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-        store(work.by_row + r, load(work.by_row + r) * load(rows.slope + r));
+    for (int turn = -1; turn < k; ++turn) {
+      const int lead = turn < 0 ? central_item(work) : turn;
+      if (work.open[lead] == 0.f) continue;
+      const float centre = work.shifts[lead];
+      const Factored factored{centre, trace,
+                              factors ? work.factor.factor(team, work.gram, centre) : kInfinity};
+      const float smallest_pivot = trace / factored.condition;
+      const float reach = !factors ? kInfinity : work.factor.size < kWorthSharing ? 0.f : smallest_pivot;
+      each_group(team, k, [&](int c) CF_LAMBDA {
+        const float apart = c == lead ? 0.f : work.shifts[c] - centre;
+        if (work.open[c] == 0.f || (c != lead && !(most(apart, -apart) <= reach))) return;
+        if (solve_item(team.own_group(), team.group(), work, factored, apart, user, c))
+          put_once(work.open + c, 0.f);
       });
-      if (problem.per == 1) {
-        each(team, length, [&](int j) CF_LAMBDA { out[j] = -(work.by_row[j] + common); });
-      } else {
-        each(team, length, [&](int j) CF_LAMBDA { out[j] = -(problem.owned_sum(work.by_row, j) + common); });
-      }
     }
   }
 
  private:
+  struct Factored {
+    float shift, trace, condition;
+  };
+
   // out ← J·x, and 0 past the rows.
   CF_INLINE void to_rows(Team team, const Rows& rows, const float* x, float* out) const {
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
@@ -117,37 +116,107 @@ struct Influence {
     });
   }
 
-  // Leaves J·x in by_row and, among the dimensions, x in `step`. Returns whether float32 was enough. There a
-  // tiny shift alone does no harm; an x that is huge in directions which J cancels does.
-  CF_INLINE bool solve_directly(Team team, const Work& work, float condition) const {
+  // Returns the trace.
+  CF_INLINE float build_system(Team team, const Work& work) const {
     const Rows& rows = work.rows;
-    const int size = problem.head.size;
     const bool dual = work.gradient.among_rows;
-    if (dual && !(condition < kWellConditioned)) return false;
-    if (dual) to_rows(team, rows, work.right, work.by_row);
-    work.factor.solve(team, dual ? work.by_row : work.step);
-    if (!dual) to_rows(team, rows, work.step, work.by_row);
-    if (dual) return true;
-    const float image = sum(team, rows.count, [&](int r) CF_LAMBDA {
-      return load(rows.bend + r) * load(work.by_row + r) * load(work.by_row + r);
-    });
+    const int size = work.factor.size;
+    if (dual) rows.couple(team, work.gram, rows.bend);
+    if (!dual) problem.start_system(team, work.gram), rows.add_to(team, work.gram, rows.bend);
     const float trace = sum(team, size, [&](int i) CF_LAMBDA {
       return per_lane([&](int lane)
                           CF_LAMBDA { return i + lane < size ? work.gram[i + lane][i + lane] : 0.f; });
     });
-    return trace * dot(work.step, work.step, size) < kMostCancelled * image;
+    // An unknown that nothing touches, as in the padding, is 0 anyway. Its pivot must not pass for a small
+    // one.
+    each(team, size, [&](int i) CF_LAMBDA {
+      bool idle = work.gram[i][i] == 0.f;
+      for (int c = 0; idle && !dual && c < k; ++c)
+        idle = rows.columns.jacobian()[i][rows.first_extra() + c] == 0.f;
+      if (idle) work.gram[i][i] = trace / size;
+    });
+    return trace;
   }
 
-  // Leaves J·x in by_row. Returns pᵀx or, among the rows, (J·p)ᵀ(J·x).
-  CF_INLINE float solve_iteratively(Team team, const Work& work, float own_shift, bool factored) const {
+  CF_INLINE int central_item(const Work& work) const {
+    float mean = 0.f;
+    for (int c = 0; c < k; ++c) mean += work.shifts[c] / k;
+    const auto distance = [&](int c) CF_LAMBDA { return fabsf(work.shifts[c] - mean); };
+    int central = 0;
+    for (int c = 1; c < k; ++c) central = distance(c) < distance(central) ? c : central;
+    return central;
+  }
+
+  // Writes the influence on item c, whose shift is `apart` from the factor's. False if it needs its own
+  // factor.
+  CF_INLINE bool solve_item(Team team, int group, const Work& work, Factored factored, float apart,
+                            int64_t user, int c) const {
+    const Rows& rows = work.rows;
+    const bool dual = work.gradient.among_rows;
+    const int size = problem.head.size, length = problem.length[user];
+    float *right = work.right[group], *by_row = work.by_row[group], *x = dual ? by_row : work.step[group];
+    const Matrix column = rows.columns.jacobian().from(0, rows.first_extra() + c);
+    each(team, size, [&](int i) CF_LAMBDA { work.step[group][i] = right[i] = *column[i]; });
+
+    bool direct = factored.condition < (dual ? kWellConditioned : kInfinity);
+    if (direct && dual) to_rows(team, rows, right, x);
+    if (direct) work.factor.solve(team, x);
+    if (direct && !dual) {
+      // A tiny shift alone does no harm; an x that is huge in directions which J cancels does.
+      const float square = dot(x, x, size);
+      direct = factored.trace * square < kMostCancelled * (dot(x, right, size) - factored.shift * square);
+    }
+    float along_vector;  // pᵀx or, among the rows, first (J·p)ᵀ(J·x)
+    if (direct) {
+      if (apart != 0.f && !add_series(team, work.factor, apart, x, work.term[group])) return false;
+      if (!dual) to_rows(team, rows, x, by_row);
+      along_vector = dot(dual ? rows.target : rows.vector, x, dual ? rows.count : size);
+    } else {
+      along_vector = solve_iteratively(team, group, work, work.shifts[c], is_finite(factored.condition));
+    }
+    if (dual) along_vector = (dot(rows.vector, right, size) - along_vector) / work.shifts[c];
+
+    const float common = decay_rate * along_vector + (offset ? offset[user * k + c] : 0.f);
+    float* out = influence + start[user] * k + int64_t(c) * length;
+    each_lanes(team, rows.count,
+               [&](int r) CF_LAMBDA { store(by_row + r, load(by_row + r) * load(rows.slope + r)); });
+    if (problem.per == 1) {
+      each(team, length, [&](int j) CF_LAMBDA { out[j] = -(by_row[j] + common); });
+    } else {
+      each(team, length, [&](int j) CF_LAMBDA { out[j] = -(problem.owned_sum(by_row, j) + common); });
+    }
+    return true;
+  }
+
+  // x ← (I + apart·A⁻¹)⁻¹x. False if the series converges too slowly.
+  CF_INLINE static bool add_series(Team team, const Cholesky& factor, float apart, float* x, float* term) {
+    const float whole = dot(x, x, factor.size);
+    float last = whole;
+    for (int m = 0; m < kMostTerms; ++m) {
+      each_lanes(team, factor.size,
+                 [&](int i) CF_LAMBDA { store(term + i, -apart * load((m ? term : x) + i)); });
+      factor.solve(team, term);
+      each_lanes(team, factor.size, [&](int i) CF_LAMBDA { store(x + i, load(x + i) + load(term + i)); });
+      const float square = dot(term, term, factor.size), shrinkage = square / last;
+      if (square == 0.f || square * shrinkage < 4e-12f * whole) return true;
+      if (!(shrinkage < 0.02f)) return false;
+      last = square;
+    }
+    return false;
+  }
+
+  // Leaves J·x in by_row, and returns as `along_vector` says.
+  CF_INLINE float solve_iteratively(Team team, int group, const Work& work, float own_shift,
+                                    bool factored) const {
     const Rows& rows = work.rows;
     const int size = problem.head.size;
-    const bool dual = work.gradient.among_rows;
-    const double* x = work.gradient.solution;
-    if (!work.gradient.solve(team, rows, own_shift, work.right, work.factor, factored)) return NAN;
+    const ConjugateGradient gradient = work.gradient.of_group(group);
+    const bool dual = gradient.among_rows;
+    const double* x = gradient.solution;
+    if (!gradient.solve(team, rows, own_shift, work.right[group], work.factor, factored)) return NAN;
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
       store(
-          work.by_row + r,
+          work.by_row[group] + r,
           narrow(dual ? load(x + r) : ConjugateGradient::combine_wide(x, size, rows.columns.jacobian(), r)));
     });
     return ConjugateGradient::dot_wide(dual ? rows.target : rows.vector, x, dual ? rows.count : size);

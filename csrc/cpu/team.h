@@ -17,6 +17,8 @@ struct Team {
   int threads() const { return 1; }
   int thread() const { return 0; }
   void sync() const {}
+  // Inside each_group: that group as a team of its own.
+  Team own_group() const { return *this; }
   float* exchange() const { return nullptr; }
   void set_bits(uint32_t* word, uint32_t bits) const { *word |= bits; }
 };

@@ -11,11 +11,14 @@ struct Team {
   static constexpr int kMostGroups = 32;
   static constexpr int kScanUsers = 16;
 
-  CF_INLINE int groups() const { return blockDim.x / kLanes; }
-  CF_INLINE int group() const { return threadIdx.x / kLanes; }
-  CF_INLINE int threads() const { return blockDim.x; }
-  CF_INLINE int thread() const { return threadIdx.x; }
-  CF_INLINE void sync() const { __syncthreads(); }
+  bool alone = false;
+
+  CF_INLINE int groups() const { return threads() / kLanes; }
+  CF_INLINE int group() const { return thread() / kLanes; }
+  CF_INLINE int threads() const { return alone ? kLanes : blockDim.x; }
+  CF_INLINE int thread() const { return alone ? own_lane() : threadIdx.x; }
+  CF_INLINE void sync() const { alone ? __syncwarp() : __syncthreads(); }
+  CF_INLINE Team own_group() const { return {true}; }
   CF_INLINE float* exchange() const {
     __shared__ float shared[2 * kMostGroups];
     return shared;

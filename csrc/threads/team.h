@@ -24,7 +24,10 @@ struct Team {
   int group() const { return rank; }
   int threads() const { return members; }
   int thread() const { return rank; }
-  void sync() const { barrier->arrive_and_wait(); }
+  void sync() const {
+    if (members > 1) barrier->arrive_and_wait();
+  }
+  Team own_group() const { return {0, 1, nullptr, nullptr}; }
   float* exchange() const { return shared; }
   void set_bits(uint32_t* word, uint32_t bits) const { std::atomic_ref(*word).fetch_or(bits); }
 };
