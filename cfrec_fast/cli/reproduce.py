@@ -63,7 +63,7 @@ def reproduce(
     with connect(scheduler) as client:
         experiments = Experiments(output / "work", setting, device, client)
         left = [study for study in studies if not experiments.is_done(study)]
-        seconds = sum(seconds_for(study, setting, device, client) for study in left)
+        seconds = sum(seconds_for(study, experiments) for study in left)
         forecast = f"{len(left)} of {len(studies)} models are left to judge: about {_duration(seconds)}."
         if estimate:
             return terminal.show([forecast])

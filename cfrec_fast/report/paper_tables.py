@@ -117,7 +117,7 @@ def _model_line(row: Row) -> dict[str, str]:
 
 def _method_line(row: Row) -> dict[str, str]:
     return {
-        "Explainer": f"{NAMES[row['method']]} on {row['model']}",
+        "Explainer": "DB-FM" if row["method"] == "db-fm" else f"{NAMES[row['method']]} on {row['model']}",
         "K": str(row["k"]),
         "With a set": _share(row["explained"]),
         "ESP": _esp(row),

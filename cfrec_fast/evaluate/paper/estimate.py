@@ -2,30 +2,31 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 import torch
 
 from cfrec_fast import progress
-from cfrec_fast.evaluate.paper.plan import Setting, Study
+from cfrec_fast.evaluate.paper.experiments import Experiments
+from cfrec_fast.evaluate.paper.plan import Study
 from cfrec_fast.models import ncf_published, ncf_schedule
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.retraining import retrain_each
-from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.ops.native import choose_device
 
 _PROBE = {"published": 100, "warm": 20, "continued": 3}
 _SETTLING_STEPS = 18_000  # all five rounds, which the paper's weak decay tends to need
 _NEW_SETS_PER_K = 0.2  # most sets stay the same as K grows
 
 
-def seconds_for(study: Study, setting: Setting, device: Device, client: Any) -> float:
+def seconds_for(study: Study, experiments: Experiments) -> float:
     """Workers are taken to be like this machine's threads."""
+    setting, device, client = experiments.setting, experiments.device, experiments.client
+    untrained = not experiments.is_trained(study)
     chosen = choose_device(device if client is None else "cpu")
     threads = torch.get_num_threads()
     share = 1.0 if client is None else threads / max(1, sum(client.nthreads().values()))
     with progress.listen(None):
-        brief = replace(setting, ncf_steps=1, fm_sweeps=1)
-        model = study.untrained(brief).fit(study.source.train, chosen)
+        model = study.untrained(replace(setting, fm_sweeps=1)).fit(study.source.train, chosen)
 
         def step(protocol: str) -> float:
             return share * _seconds_per_step(model, protocol, chosen, threads)
@@ -38,12 +39,14 @@ def seconds_for(study: Study, setting: Setting, device: Device, client: Any) -> 
             sweep = step("continued")
             interactions = users * len(model.data) / model.data.n_users
             return sweep * (
-                interactions * (setting.t2 + 3) + (retrainings + threads) * 1.1 * setting.fm_sweeps
+                interactions * (setting.t2 + 3)
+                + (retrainings + untrained * threads) * 1.1 * setting.fm_sweeps
             )
         run = step("published") / ncf_published.RUNS * setting.ncf_steps
         if setting.protocol == "published":
-            return run * (threads + ncf_published.RUNS * retrainings)
-        return run * threads + step("warm") * (_SETTLING_STEPS + retrainings * ncf_schedule.WARM_STEPS)
+            return run * (untrained * threads + ncf_published.RUNS * retrainings)
+        steps = untrained * _SETTLING_STEPS + retrainings * ncf_schedule.WARM_STEPS
+        return untrained * run * threads + step("warm") * steps
 
 
 def _seconds_per_step(model: Model, protocol: str, device: torch.device, abreast: int) -> float:

@@ -39,11 +39,14 @@ class Experiments:
     device: Device = "auto"
     client: Any = None
 
+    def is_trained(self, study: Study) -> bool:
+        return self._model_path(study).is_file()
+
     def is_done(self, study: Study) -> bool:
         return self._rows_path(study).is_file()
 
     def run(self, studies: Sequence[Study]) -> list[Row]:
-        untrained = [study for study in studies if not self._model_path(study).is_file()]
+        untrained = [study for study in studies if not self.is_trained(study)]
         progress.report("Training the models", 0, len(untrained))
         trained = map_tasks(_train, (self.setting, self.device), untrained, self.client)
         for done, (position, model) in enumerate(trained, 1):

@@ -102,5 +102,6 @@ def _trained_ncf(initial: NCF, setting: Setting, device: torch.device) -> NCF:
             rate=ncf_schedule.RATE,
             warm_rate=ncf_schedule.WARM_RATE,
             ratings=len(initial.data),
+            quiet=True,  # the results give each model's placebo
         )
     return NCF.from_weights(initial.data, weights, weight_decay=DECAY)
