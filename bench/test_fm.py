@@ -1,4 +1,4 @@
-"""The factorization machine against myFM, refit judged by fresh chains, and how T2 matters to DB-FM.
+"""The factorization machine against myFM, refit judged by fresh chains, and how T2 matters.
 
 CFREC_MYFM_PYTHON names a Python with `pip install myfm 'setuptools<80'`.
 """
@@ -87,6 +87,9 @@ def test_refit_on_movielens(report):
     )
     report(at_least(f"{check}: ESP", seen.esp, 0.9, seen.explained))
     report(Row(f"{check}: AES", f"{seen.aes:.2f}", "≤ 5", seen.aes <= 5, explained=seen.explained))
+    light = seen[seen.history_lengths <= 60]
+    own = f"{check}: ESP of the {len(light.users)} with at most 60 ratings"
+    report(Row(own, f"{light.esp:.1%}", "none", True, explained=light.explained))
 
 
 def test_refit_on_yelp(report):
@@ -109,20 +112,30 @@ def test_refit_time(report):
     report(Row(check, duration(seconds / len(why)), "none", True, explained=share_explained(why)))
 
 
-def light_users(data, count):
-    """Data-based influence takes a retraining for each rating, so it is measured on users with at most 60."""
-    return np.random.default_rng(0).permutation(data.user_ids[np.diff(data.offsets) <= 60])[: scaled(count)]
+def light_users(data, count, longest):
+    """Data-based influence takes a retraining for each rating, so it is measured on short histories."""
+    light = data.user_ids[np.diff(data.offsets) <= longest]
+    return np.random.default_rng(0).permutation(light)[: scaled(count)]
+
+
+T2_WORKLOADS = {"FM": ("ml-100k-accent", 60, [2, 10, 20, 40]), "NCF": ("ml-100k", 22, [10, 30, 100])}
 
 
 @pytest.mark.parametrize(
-    ("influence", "steps"), [*product(["data", "data-paired"], [2, 10, 20, 40]), (None, None)]
+    ("kind", "influence", "steps"),
+    [
+        (kind, *way)
+        for kind, (*_, lengths) in T2_WORKLOADS.items()
+        for way in [*product(["data", "data-paired"], lengths), (None, None)]
+    ],
 )
-def test_how_t2_matters(influence, steps, report):
-    model = trained("FM", "ml-100k-accent")
-    users, start = light_users(model.data, 40), time.process_time()
+def test_how_t2_matters(kind, influence, steps, report):
+    name, longest, _ = T2_WORKLOADS[kind]
+    model = trained(kind, name)
+    users, start = light_users(model.data, 40, longest), time.process_time()
     why = cf.Explainer(model, influence=influence, steps=steps, device="cpu").explain(users)
     each = duration((time.process_time() - start) / len(users))
     seen = cf.verify(model, why, group=GROUP, device="cpu")
     method = f"influence {influence}, T2 = {steps}" if influence else "refit"
-    check = f"FM, {method}, {len(users)} users: ESP, AES, processor time per user"
+    check = f"{kind}, {method}, {len(users)} users: ESP, AES, processor time per user"
     report(Row(check, f"{seen.esp:.1%}, {seen.aes:.1f}, {each}", "none", True, explained=seen.explained))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -23,6 +24,9 @@ from cfrec_fast.ops.problems import Loss, Problems
 _RANK_PER_DIM = 4
 _STRETCH = 20
 """The most sweeps that are averaged in one piece."""
+_FEEDBACK = 1.25
+"""The kept samples were drawn with the removed ratings still there, and hold the user back. A fresh chain
+moves a gap 1.1 to 1.9 times as far as refit in them does, which lets third items overtake."""
 
 
 class FM(Model):
@@ -35,6 +39,7 @@ class FM(Model):
     kind = "fm"
     continued_protocol = "continued"
     sampled = True
+    margins = (0.0, 0.15)  # the least lead is the posterior's own; the share covers a weaker feedback
 
     def __init__(
         self, dim: int = 8, seed: int = 0, *, sweeps: int = 2000, burn_in: int = 200, samples: int = 100
@@ -83,15 +88,16 @@ class FM(Model):
         parts = vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
         if not (samples := _under("samples", weights)):  # a retrained chain keeps none
             return Problems(*parts)
+        known = rows is Rows.of(self.data, rows.device)  # users who are folded in never moved the items
         posterior = Posterior(
-            head,
+            # Regressed on features that are so much smaller, each move comes out so much larger.
+            replace(head, features=head.features / _FEEDBACK) if known else head,
             float(weights["mean"]),
             float(weights["spread"]),
             self.sweeps,
             **samples,
             loadings=user_loadings(weights, self.data.n_users),
         )
-        known = rows is Rows.of(self.data, rows.device)
         users = torch.arange(len(vectors), device=rows.device) if known else None
         return SampledProblems(*parts, posterior, users)
 

@@ -109,7 +109,7 @@ def smoothed(model, scores):
 
 
 def scores_without(model, user, removed):
-    """Refit's estimate for a user of `world`."""
+    """Refit's estimate for a user of `world`, with a quarter on top for the items' feedback."""
     data = model.data
     items, ratings = data.items[data.users == user], data.values[data.users == user]
     loadings = world().user_features[user, : len(model.weights["user_features.counts"])]
@@ -117,4 +117,4 @@ def scores_without(model, user, removed):
         conditional_scores(model, items[kept], ratings[kept], loadings)
         for kept in (slice(None), ~np.isin(items, removed))
     )
-    return model.predict(user, data.item_ids) + smoothed(model, after - before)
+    return model.predict(user, data.item_ids) + 1.25 * smoothed(model, after - before)
