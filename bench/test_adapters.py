@@ -53,7 +53,7 @@ def success(case, model, users, least=None, **options):
 @pytest.mark.parametrize("name", ["ml-100k", "lastfm-2k"])
 def test_converged_als(name, report):
     model = wrap_implicit("als", name, factors=32, regularization=10.0, alpha=2.0, iterations=150)
-    report(success(f"implicit ALS, converged, {name}", model, 400, 0.97, group=10, steps=15))
+    report(success(f"implicit ALS, converged, {name}", model, 600, 0.97, group=10, steps=15))
 
 
 def wrap_surprise():
@@ -68,6 +68,7 @@ CASES = {  # how to get it, the protocol, the users, and how many share a retrai
     "RecBole BPR": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "warm", 400, 50),
     "RecBole BPR from scratch": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "scratch", 400, 50),
     "RecBole NeuMF": (lambda: wrap_recbole("NeuMF", "ml-100k", epochs=10), "warm", 943, 50),
+    "RecBole BPR, Yelp": (lambda: wrap_recbole("BPR", "yelp-core40", epochs=30, seed=1), "warm", 300, 75),
     "RecBole BPR, ml-latest-small": (
         lambda: wrap_recbole("BPR", "ml-latest-small", epochs=30, seed=1),
         "warm",
@@ -137,14 +138,15 @@ def test_plain_module_sets(name, report):
     report(at_least(f"{name} as a plain module: the native path's accent sets", same_answers(*sets), 1.0))
 
 
-def test_plain_module_speed(report):
-    wrapped, native = wrap_plain_ncf("ncf-published"), reference_model("ncf-published")
+@pytest.mark.parametrize("kind", [outside.PlainNCF, outside.CappedNCF])
+def test_plain_module_speed(kind, report):
+    wrapped, native = wrap_plain_ncf("ncf-published", kind), reference_model("ncf-published")
     seconds, why = timed_at_best_threads(lambda: cf.Explainer(wrapped, "accent", device="cpu").explain())
     rows = native.data.user_rows(some_users(native.data, 60)).tolist()
-    module = outside.PlainNCF(native.weights).requires_grad_(False)
+    module = kind(native.weights).requires_grad_(False)
     peer = timed_at_best_threads(
         lambda: accent_by_autograd(module, native.data, native.weight_decay, rows), 2
     )
     assert same_answers(accent_sets(why[row] for row in rows), peer.result) >= 0.95
-    check = "accent, NCF as a plain module: per user, against an autograd loop"
+    check = f"accent, the module {kind.__name__}: per user, against an autograd loop"
     report(speedup(check, seconds / len(why), peer.seconds / len(rows), 10, share_explained(why)))

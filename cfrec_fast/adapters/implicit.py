@@ -24,6 +24,8 @@ from cfrec_fast.ops.problems import Loss, Problems
 _SIDES = ("user", "item")
 _LEAST_SWEEPS = 5
 _SLACK = 0.02
+# A slow drift adds up over the 15 sweeps of a usual retraining, and a margin covers three times its RMS.
+_DRIFT = 3 * 15
 
 
 @dataclass(eq=False, repr=False)
@@ -67,7 +69,7 @@ class ImplicitALS(_Factors):
 
         And the fewer users there are to a factor, the more all items follow one user's change.
         """
-        base, share = 0.005 + 8 * self.unrest, 2 * self.factors / self.data.n_users
+        base, share = 0.005 + _DRIFT * self.unrest, 2 * self.factors / self.data.n_users
         return min(base, NOISY_MARGINS[0]), min(share, NOISY_MARGINS[1])
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
