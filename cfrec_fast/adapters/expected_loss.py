@@ -24,7 +24,7 @@ _MOST_PARTNERS = 256
 _FLOATS_IN_CACHE = 1 << 20
 _LEAST_RIDGE = 1e-3
 # The items follow a vector that moves, and training draws it on faster than a penalty allows. Retraining
-# moved scores 1.2 to 1.7 times as far as the user's problem alone says, on two libraries and two data sets.
+# moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two libraries and two data sets.
 _GAIN = 1.5
 
 
