@@ -13,7 +13,9 @@ _FIGURES = ("esp", "aes", "esp_pairwise", "placebo", "explained")
 def verify(
     model_path: ModelPath,
     explanations: ExplanationsPath,
-    protocol: Annotated[str, Option(help="How to retrain.")] = "warm",
+    protocol: Annotated[
+        str, Option(help="One of warm, scratch, published (NCF) or continued (FM).")
+    ] = "warm",
     sample: Annotated[int | None, Option(help="Check this many, chosen at random.")] = None,
     group: Annotated[int, Option(help="Let this many users share a retraining: quicker, less exact.")] = 1,
     steps: Annotated[int | None, Option(help="The length of each retraining.")] = None,
