@@ -1,10 +1,12 @@
 """Reaches every kernel on small inputs, for compute-sanitizer: `python every_kernel.py [DEVICE]`."""
 
 import sys
+from unittest.mock import patch
 
 import numpy as np
 
 import cfrec_fast as cf
+from cfrec_fast.models import rows
 from oracle_cases import Shape, random_model
 
 SHAPES = [
@@ -43,6 +45,9 @@ def train(device):
     cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
     crowded = random_model(Shape(3, lengths=(2_100,), items=2_100)).data
     cf.NCF(dim=5, steps=1).fit(crowded, device=device)
+    if device == "cpu":  # large data is regrouped in pieces
+        with patch.object(rows, "_PIECE", 1):
+            cf.Explainer(random_model(Shape(3, lengths=(20, 30), items=60)), device=device).explain()
     clicks = cf.Interactions.from_arrays(data.users, data.items)
     cf.Explainer(
         cf.ImplicitMF(dim=5, regularization=1.0, sweeps=2).fit(clicks, device=device), device=device

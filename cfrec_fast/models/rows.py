@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.ops import kernels  # noqa: F401 - defines the operators
 from cfrec_fast.ops.spans import Spans
 
 _PIECE = 1 << 20
@@ -48,42 +49,29 @@ class Rows:
 
     @cached_property
     def by_item(self) -> Side:
-        return self._by_item(self.users, *self.by_user[1:3])
-
-    def _by_item(self, users: Tensor, items: Tensor, values: Tensor) -> Side:
+        _, items, values, _ = self.by_user
         source = items.sort(stable=True).indices.int()
         spans = Spans.packed(items.bincount(minlength=self.shape[1]))
-        return Side(spans, users.index_select(0, source), values.index_select(0, source), source)
+        return Side(spans, self.users.index_select(0, source), values.index_select(0, source), source)
 
     def in_pieces(self) -> Iterator["Rows"]:
         """These rows, each time with only some of the items in `by_item`, so that none needs much memory."""
         spans, items, values, _ = self.by_user
-        size = max(_PIECE, 8 * len(spans))  # each piece costs a search in every user's history
+        size = max(_PIECE, 4 * len(spans))  # each piece costs a look at every user's history
         if "by_item" in vars(self) or len(items) <= size or self.device.type != "cpu":
             yield self
             return
-        pieces = (items.bincount().cumsum(0) - 1).clamp_(min=0) // size
-        begin, end = spans.begin, spans.begin + spans.length
+        counts = items.bincount(minlength=self.shape[1])
+        pieces = (counts.cumsum(0) - 1).clamp_(min=0) // size
+        cursor, end = spans.begin.clone(), spans.begin + spans.length
         for bound in pieces.unique_consecutive(return_counts=True)[1].cumsum(0).tolist():
-            following = _first_at_least(items, begin, end, bound)
-            own, piece = Spans(begin, following - begin), copy.copy(self)
-            users = own.owners()
-            rows = own.indices(users).int()
-            side = self._by_item(users.int(), items.index_select(0, rows), values.index_select(0, rows))
-            assert side.source is not None
-            piece.by_item, begin = side._replace(source=rows.index_select(0, side.source)), following
+            own, piece = Spans.packed(counts * (pieces == pieces[bound - 1])), copy.copy(self)
+            users, moved, source = (like.new_empty(own.total) for like in (items, values, items))
+            torch.ops.cfrec.next_items(
+                own.begin.clone(), items, values, cursor, end, bound, users, source, moved
+            )
+            piece.by_item = Side(own, users, moved, source)
             yield piece
-
-
-def _first_at_least(ascending: Tensor, begin: Tensor, end: Tensor, bound: int) -> Tensor:
-    """A binary search in many stretches at once."""
-    place, last = begin.clone(), len(ascending) - 1
-    for power in reversed(range(int((end - begin).max()).bit_length())):
-        probe = place + (1 << power) - 1
-        place.add_(
-            (probe < end) & (ascending.index_select(0, probe.clamp(max=last)) < bound), alpha=1 << power
-        )
-    return place
 
 
 _KNOWN: WeakKeyDictionary[Interactions, dict[torch.device, Rows]] = WeakKeyDictionary()

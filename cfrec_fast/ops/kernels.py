@@ -249,6 +249,21 @@ define(
     [*_HEAD_RULES, _SPANS_RULE],
 )
 define(
+    "next_items",
+    {
+        "place": longs("M", least=0, below=2**62, written=True),
+        "items": ints("R", least=0, below="M"),
+        "values": floats("R"),
+        "cursor": longs("B", least=0, below=lambda s: s["R"] + 1, written=True),
+        "end": longs("B", least=0, below=lambda s: s["R"] + 1),
+        "bound": int,
+        "users": ints("T", written=True),
+        "source": ints("T", written=True),
+        "moved_values": floats("T", written=True),
+    },
+    ragged=False,
+)
+define(
     "greedy_search",
     {
         "scores": floats("B", "K"),

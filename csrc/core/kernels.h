@@ -9,6 +9,7 @@
 #include "core/greedy.h"
 #include "core/influence.h"
 #include "core/item_term.h"
+#include "core/next_items.h"
 #include "core/refit/posterior.h"
 #include "core/refit/search.h"
 #include "core/refit/solve.h"
@@ -20,6 +21,7 @@ template <class Runner>
 void dispatch(Arguments& args, Runner run) {
   const auto launch = [&](const auto& task) { run(task, task.queue(args)); };
   if (args.is("top_items")) launch(TopItems(args));
+  if (args.is("next_items")) launch(NextItems(args));
   if (args.is("jacobians")) launch(Jacobians(args));
   if (args.is("grams")) launch(Grams(args));
   if (args.is("compliance")) launch(Compliance(args));

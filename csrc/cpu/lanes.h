@@ -59,6 +59,7 @@ CF_INLINE Lanes per_lane(Value value) {
 }
 CF_INLINE float lane_value(Lanes x, int lane) { return x[lane]; }
 CF_INLINE void sync_lanes() {}
+CF_INLINE void prefetch(const void* at) { __builtin_prefetch(at); }
 // A store of one number that all lanes agree on.
 template <class T>
 CF_INLINE void put_once(T* to, T x) {

@@ -41,6 +41,7 @@ CF_INLINE Lanes per_lane(Value value) {
 }
 CF_INLINE float lane_value(Lanes x, int lane) { return __shfl_sync(kWholeWarp, x, lane); }
 CF_INLINE void sync_lanes() { __syncwarp(); }
+CF_INLINE void prefetch(const void*) {}
 template <class T>
 CF_INLINE void put_once(T* to, T x) {
   if (own_lane() == 0) *to = x;
