@@ -12,7 +12,7 @@ from oracle_cases import Shape, random_model
 SHAPES = [
     Shape(7, lengths=(0, 1, 9, 40)),
     Shape(64, lengths=(5, 70)),
-    Shape(140, lengths=(6, 138, 145), items=160),  # solved by CG
+    Shape(140, lengths=(6, 138, 145), items=160),  # polished by CG
     Shape(5, lengths=(9, 3_000), items=3_100),  # too long for shared memory, and for a usual team
     Shape(5, (9, 4, 3), lengths=(0, 1, 9)),
     Shape(32, (32, 16), lengths=(12,)),

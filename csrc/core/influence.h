@@ -14,8 +14,9 @@ namespace cfrec::CFREC_LEVEL {
 
 struct Influence {
   static constexpr Seating kSeating{.teams = 4, .groups = 4};
-  // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size.
-  static constexpr int kLargestFactor = 136;
+  // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size
+  // for each item, but needs no size² of memory.
+  static constexpr int kLargestFactor = 520;
   // Beyond these, among the rows and among the dimensions, float32 factors may lose the fourth digit.
   static constexpr float kWellConditioned = 10000.f, kMostCancelled = 4000.f;
   // A smaller system is factored again sooner than its series converges.

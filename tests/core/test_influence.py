@@ -16,6 +16,10 @@ def test_random_shapes(shape, scope, backend):
     assert influence_error(shape, scope, backend) < 1e-4
 
 
+def test_systems_too_large_to_factor(backend):
+    assert influence_error(Shape(530, lengths=(524, 700), items=710), "pair", backend) < 1e-4
+
+
 @pytest.mark.tiny
 @pytest.mark.parametrize("hidden", [None, (5, 3)])
 def test_tiny_shapes(hidden, backend):
