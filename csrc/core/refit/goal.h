@@ -33,24 +33,28 @@ struct Goal {
   CF_INLINE static Goal put_first(int pool, int slot) { return {pool, slot, 1, 1.f, 0}; }
   CF_INLINE static Goal push_out(int pool, int slot, int top_n) { return {pool, slot, top_n, -1.f, top_n}; }
 
-  CF_INLINE Lanes others(const float* scores, int i) const {
-    return positions(i) == float(slot) ? splat(-kInfinity) : before(i, pool, load(scores + i), -kInfinity);
+  CF_INLINE Lanes others(const float* scores, int i, float direction = 1.f) const {
+    return positions(i) == float(slot) ? splat(-kInfinity)
+                                       : before(i, pool, direction * load(scores + i), -kInfinity);
   }
 
   // The score to beat. Every group works it out for itself.
   CF_INLINE float bar(const float* scores) const {
-    Lanes best = splat(-kInfinity);
-    for (int i = 0; i < pool; i += kLanes) {
-      const Lanes own = others(scores, i);
-      Lanes at_least_as_good = splat(1.f);
-      if (rank > 1) {
-        at_least_as_good = Lanes{};
-        for (int j = 0; j < pool; ++j)
-          at_least_as_good += j != slot ? (scores[j] >= own ? splat(1.f) : Lanes{}) : Lanes{};
+    // Scores are peeled off from the nearer end, since a pool is little longer than the list it has to cover.
+    const bool from_top = 2 * rank <= pool;
+    const float direction = from_top ? 1.f : -1.f, place = from_top ? rank : pool - rank;
+    for (float level = kInfinity; level > -kInfinity;) {
+      Lanes next = splat(-kInfinity), peeled{};
+      for (int i = 0; i < pool; i += kLanes) {
+        const Lanes own = others(scores, i, direction);
+        peeled += own >= level ? splat(1.f) : Lanes{};
+        next = larger(next, own < level ? own : splat(-kInfinity));
       }
-      best = larger(best, at_least_as_good >= float(rank) ? own : splat(-kInfinity));
+      if (rank == 1) return direction * lane_max(next);
+      if (lane_sum(peeled) >= place) return direction * level;
+      level = lane_max(next);
     }
-    return lane_max(best);
+    return -kInfinity;
   }
 
   CF_INLINE Verdict judge(const float* scores, const float* trained, Margin margin) const {
