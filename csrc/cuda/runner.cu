@@ -1,8 +1,8 @@
-// Launches tasks on torch's stream: as many blocks as the GPU holds, which take tasks from a counter.
+// Launches tasks on torch's stream. Tasks that fit into shared memory get a block each. Otherwise there are
+// as many blocks as the GPU holds, each with a slab of memory, and they take tasks from a counter.
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <list>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -32,7 +32,10 @@ struct Launch {
 };
 
 template <class Task>
-__global__ void __launch_bounds__(Task::kSeating.teams* Task::kSeating.groups* kLanes, 1)
+constexpr int kMostThreads = Task::kSeating.teams * Task::kSeating.groups * kLanes;
+
+template <class Task>
+__global__ void __launch_bounds__(kMostThreads<Task>, 1)
     run_tasks(const __grid_constant__ Task task, const __grid_constant__ Queue queue,
               const __grid_constant__ Launch launch) {
   __shared__ int64_t next;
@@ -46,7 +49,7 @@ __global__ void __launch_bounds__(Task::kSeating.teams* Task::kSeating.groups* k
   }
 }
 
-// Runs beside `main` from its construction on, and `main` waits for it from its destruction on.
+// Starts where `main` has got to, and runs beside it until `join`.
 class SideStream {
  public:
   explicit SideStream(cudaStream_t main) : main_(main) {
@@ -99,6 +102,7 @@ struct Runner {
 
   template <class Task>
   Plan plan(const Task& task, const Queue& queue, int64_t first, int64_t end, Seating seating) const {
+    if (first == end) return {};
     const size_t allowed = allowance(seating.teams) * seating.fast_percent / 100 / 128 * 128;
     const size_t wanted = scratch_bytes(task, queue, first, seating.groups, ~size_t(0)).fast + 128;
     Plan plan{{.first = first, .end = end, .shared_bytes = unsigned(least(allowed, wanted))},
@@ -151,27 +155,22 @@ struct Runner {
         queue.length && kSeating.groups > 1
             ? std::partition_point(queue.longest, queue.longest + queue.count, is_long) - queue.longest
             : 0;
-    std::vector<Plan> plans;
-    if (long_tasks > 0)
-      plans.push_back(
-          plan(task, queue, 0, long_tasks, {1, kSeating.teams * kSeating.groups, kSeating.fast_percent}));
-    if (long_tasks < queue.count) plans.push_back(plan(task, queue, long_tasks, queue.count, kSeating));
+    const Seating alone{1, kSeating.teams * kSeating.groups, kSeating.fast_percent};
+    Plan longer = plan(task, queue, 0, long_tasks, alone),
+         usual = plan(task, queue, long_tasks, queue.count, kSeating);
+    char* memory = args.allocate(longer.bytes + usual.bytes);
+    prepare(longer, memory), prepare(usual, memory + longer.bytes);
 
-    size_t bytes = 0;
-    for (const Plan& plan : plans) bytes += plan.bytes;
-    char* memory = args.allocate(bytes);
-    for (Plan& plan : plans) prepare(plan, std::exchange(memory, memory + plan.bytes));
     check(cudaFuncSetAttribute(run_tasks<Task>, cudaFuncAttributeMaxDynamicSharedMemorySize, allowance(1)));
-    std::list<SideStream> sides;
-    while (sides.size() + 1 < plans.size()) sides.emplace_back(stream);
-    auto side = sides.begin();
-    for (const Plan& plan : plans) {
-      const cudaStream_t own = &plan == plans.data() ? stream : cudaStream_t(*side++);
-      run_tasks<<<plan.blocks, plan.groups * kLanes, plan.launch.shared_bytes, own>>>(task, queue,
-                                                                                      plan.launch);
+    const auto start = [&](const Plan& own, cudaStream_t on) {
+      if (own.blocks == 0) return;
+      run_tasks<<<own.blocks, own.groups * kLanes, own.launch.shared_bytes, on>>>(task, queue, own.launch);
       check(cudaGetLastError());
-    }
-    for (const SideStream& side : sides) side.join();
+    };
+    if (longer.blocks == 0 || usual.blocks == 0) return start(longer.blocks ? longer : usual, stream);
+    const SideStream side(stream);
+    start(longer, stream), start(usual, side);
+    side.join();
   }
 };
 

@@ -73,10 +73,11 @@ def test_one_explainer_from_many_threads(kind, method, device):
     assert cf.Explanations.concat(parts) == cf.Explainer(model, method, device=device).explain()
 
 
-@KINDS
+@pytest.mark.parametrize("kind", ["MF", "NCF", "ImplicitMF"])
 def test_items_yield_the_same_in_pieces(kind, monkeypatch):
     monkeypatch.setattr(rows, "_PIECE", 1)
-    model, cpu = fitted(kind), torch.device("cpu")
+    cpu = torch.device("cpu")
+    model = cf.ImplicitMF(4).fit(fitted("MF").data, device=cpu) if kind == "ImplicitMF" else fitted(kind)
     fresh = copy.copy(model).adopt(model.data.select(np.ones(len(model.data), bool)), model.weights)
     assert len(list(rows.Rows.of(fresh.data, cpu).in_pieces())) > 3
     assert rows.Rows.of(model.data, cpu).by_item  # once it exists, it is used whole
