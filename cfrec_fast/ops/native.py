@@ -100,7 +100,7 @@ def info() -> dict[str, Any]:
 def choose_device(name: Device) -> torch.device:
     """Resolve "auto", "cpu", "cuda" or "cuda:N", or say why it cannot be used."""
     if name == "auto":
-        name = "cpu" if _cuda_obstacle(None) else "cuda"
+        return torch.device("cpu")
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
