@@ -1,5 +1,7 @@
 """The `cfrec` command. Each command imports its libraries when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -45,6 +47,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # a last collection over torch's objects would delay the exit after Ctrl-C
     try:
         with terminal.session():
             app(arguments, prog_name="cfrec")
