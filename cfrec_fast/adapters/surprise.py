@@ -16,7 +16,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Weights
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.problems import Loss, Problems
 
 _SYMBOLS = {"user": ("pu", "bu"), "item": ("qi", "bi")}
@@ -59,8 +59,8 @@ class SurpriseSVD(Wrapped):
         """A vector is [factors, bias/scale] and meets [factors, scale], so that one penalty serves both."""
         share, of_bias = (self.rates[f"reg_{symbol}"] for symbol in _SYMBOLS[own])
         scale = (share / of_bias) ** 0.5 if share and of_bias else 1.0
-        vectors = pad(torch.cat([weights[own], weights[f"{own}_bias"][:, None] / scale], 1), 4)
-        features = torch.nn.functional.pad(weights[other], (0, 1), value=scale * self.biased)
+        vectors = with_column(weights[own], weights[f"{own}_bias"] / scale)
+        features = with_column(weights[other], scale * self.biased)
         # Gradient steps that add up to the length T restrain a vector as the penalty 1/T does.
         restraint = 1 / (self.rates[f"lr_{_SYMBOLS[own][0]}"] * self.n_epochs)
         loss = Loss(side.others, side.values, restraint, penalty_share=share)

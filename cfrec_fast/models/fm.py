@@ -16,7 +16,7 @@ from cfrec_fast.models.fm_average import ScoreAverage
 from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors, user_loadings
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.gibbs import Chain, state_shapes
-from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.posterior import Posterior, SampledProblems
 from cfrec_fast.ops.problems import Loss, Problems
@@ -80,11 +80,8 @@ class FM(Model):
         return super().adopt(data, weights)
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
-        vectors = pad(torch.cat([weights["user"], weights["user_bias"][:, None]], 1), 4)
-        head = Head.dot(
-            torch.nn.functional.pad(weights["item"], (0, 1), value=1.0),
-            weights["item_bias"] + weights["mean"],
-        )
+        vectors = with_column(weights["user"], weights["user_bias"])
+        head = Head.dot(with_column(weights["item"], 1.0), weights["item_bias"] + weights["mean"])
         parts = vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
         if not (samples := _under("samples", weights)):  # a retrained chain keeps none
             return Problems(*parts)

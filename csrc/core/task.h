@@ -16,7 +16,6 @@ namespace cfrec::CFREC_LEVEL {
 // The product sets how many registers a thread gets. A task of one group never runs with more.
 struct Seating {
   int teams, groups;
-  int fast_percent = 100;  // of a team's part of shared memory; the rest serves as cache
 };
 
 // Rows of numbers whose columns lie across the lanes.

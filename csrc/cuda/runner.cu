@@ -103,7 +103,7 @@ struct Runner {
   template <class Task>
   Plan plan(const Task& task, const Queue& queue, int64_t first, int64_t end, Seating seating) const {
     if (first == end) return {};
-    const size_t allowed = allowance(seating.teams) * seating.fast_percent / 100 / 128 * 128;
+    const size_t allowed = allowance(seating.teams);
     const size_t wanted = scratch_bytes(task, queue, first, seating.groups, ~size_t(0)).fast + 128;
     Plan plan{{.first = first, .end = end, .shared_bytes = unsigned(least(allowed, wanted))},
               seating.groups,
@@ -155,7 +155,7 @@ struct Runner {
         queue.length && kSeating.groups > 1
             ? std::partition_point(queue.longest, queue.longest + queue.count, is_long) - queue.longest
             : 0;
-    const Seating alone{1, kSeating.teams * kSeating.groups, kSeating.fast_percent};
+    const Seating alone{1, kSeating.teams * kSeating.groups};
     Plan longer = plan(task, queue, 0, long_tasks, alone),
          usual = plan(task, queue, long_tasks, queue.count, kSeating);
     char* memory = args.allocate(longer.bytes + usual.bytes);
