@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from cfrec_fast.evaluate.comparison import random_sets as random_sets
     from cfrec_fast.evaluate.verify import verify as verify
     from cfrec_fast.explain.explainer import Explainer as Explainer
-    from cfrec_fast.explain.files import read_explanations as read_explanations
-    from cfrec_fast.explain.results import Explanation as Explanation
-    from cfrec_fast.explain.results import Explanations as Explanations
     from cfrec_fast.models.fm import FM as FM
     from cfrec_fast.models.implicit_mf import ImplicitMF as ImplicitMF
     from cfrec_fast.models.mf import MF as MF
     from cfrec_fast.models.ncf import NCF as NCF
     from cfrec_fast.report.page import write_report as write_report
+    from cfrec_fast.results.explanations import Explanation as Explanation
+    from cfrec_fast.results.explanations import Explanations as Explanations
+    from cfrec_fast.results.reading import read_explanations as read_explanations
 
 __version__ = "0.1.0"
 
@@ -41,8 +41,8 @@ __path__ = extend_path(__path__, __name__)
 _HOMES = {
     "CfrecError": "errors",
     "Explainer": "explain.explainer",
-    "Explanation": "explain.results",
-    "Explanations": "explain.results",
+    "Explanation": "results.explanations",
+    "Explanations": "results.explanations",
     "FM": "models.fm",
     "ImplicitMF": "models.implicit_mf",
     "Interactions": "data.interactions",
@@ -56,7 +56,7 @@ _HOMES = {
     "load": "adapters.file",
     "random_sets": "evaluate.comparison",
     "random_split": "data.splits",
-    "read_explanations": "explain.files",
+    "read_explanations": "results.reading",
     "read_interactions": "data.reader",
     "read_item_features": "data.features",
     "read_user_features": "data.features",

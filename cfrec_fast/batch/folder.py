@@ -16,8 +16,9 @@ from cfrec_fast.batch.shards import Plan, run
 from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.explain.files import read_explanations, shard_name
-from cfrec_fast.explain.results import Explanations, Summary
+from cfrec_fast.results.explanations import Explanations, Summary
+from cfrec_fast.results.reading import read_explanations
+from cfrec_fast.results.writing import shard_name
 
 _DIFFERENCES = {
     "model": "another model",

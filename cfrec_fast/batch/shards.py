@@ -12,8 +12,8 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import DeviceError, InputError
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.explain.histories import as_histories
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import checks
+from cfrec_fast.results.explanations import Explanations
 
 # Enough shards to share among workers, large enough to fill a GPU's kernels, small enough to lose little.
 _SHARDS, _SMALLEST, _LARGEST = 64, 256, 16_384

@@ -15,8 +15,8 @@ from cfrec_fast.errors import InputError
 
 if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
-    from cfrec_fast.explain.results import Explanations
     from cfrec_fast.models.base import Model
+    from cfrec_fast.results.explanations import Explanations
 
 QUESTION, SEARCH = "The question", "The search"
 _SHOWN_OF_ALL = 10
@@ -86,10 +86,10 @@ def explain(
     from cfrec_fast.cli.id_lists import item_list, one_item, user_list
     from cfrec_fast.cli.train import default_model, fit, new_model
     from cfrec_fast.cluster import connect
-    from cfrec_fast.explain.files import writer_for
+    from cfrec_fast.results.writing import format_of
 
     if output is not None and not to_folder:
-        writer_for(output)
+        format_of(output)
 
     with connect(scheduler) as client:
         model = _load(source, items) if _is_model(source) else None
@@ -170,10 +170,10 @@ def _is_folder(output: str) -> bool:
 
 
 def _print(why: Explanations, as_json: bool, briefly: bool) -> None:
-    from cfrec_fast.explain.files import json_lines
+    from cfrec_fast.results.writing import json_lines
 
     if as_json:
-        sys.stdout.writelines(json_lines(why))
+        sys.stdout.writelines(json_lines(why.table))
         return
     briefly = briefly and len(why) > _SHOWN_OF_ALL
     terminal.show((why[:_SHOWN_OF_ALL] if briefly else why).lines(outline=terminal.is_interactive()))

@@ -23,7 +23,7 @@ def what_if(
     """Show what a user would be recommended without some of their interactions."""
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list
-    from cfrec_fast.explain.sentences import Narrator, listed
+    from cfrec_fast.results.sentences import Narrator, listed
 
     model = cf.load(model_path)
     removed = item_list(model.data, without).tolist()

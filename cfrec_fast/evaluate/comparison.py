@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.verification import Verification, mean_or_nan
-from cfrec_fast.explain.columns import REQUIRED
-from cfrec_fast.explain.files import read_explanations
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
+from cfrec_fast.results.columns import REQUIRED
+from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.reading import read_explanations
 
 
 class Comparison(NamedTuple):

@@ -11,10 +11,10 @@ from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.claims import Claims
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops.spans import Spans
+from cfrec_fast.results.explanations import Explanations
 
 
 def read_claims(

@@ -17,11 +17,11 @@ from cfrec_fast.evaluate.spread import look_on_cluster
 from cfrec_fast.evaluate.statements import read_claims
 from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.explain.claims import after_folding_in, after_retraining, look_after_retraining
-from cfrec_fast.explain.files import read_explanations
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
 from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.reading import read_explanations
 
 log = logging.getLogger("cfrec_fast")
 

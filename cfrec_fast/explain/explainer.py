@@ -27,7 +27,6 @@ from cfrec_fast.explain.influence import Estimator
 from cfrec_fast.explain.method import Method
 from cfrec_fast.explain.question import Outcome, Question
 from cfrec_fast.explain.refit import refit_search
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.explain.table import Tabulator
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
@@ -35,6 +34,7 @@ from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.models.scorer import Recommendations
 from cfrec_fast.ops import native
 from cfrec_fast.ops.refit import Refit
+from cfrec_fast.results.explanations import Explanations
 
 DEFAULT_TOP_N = 10
 _USERS_PER_BATCH = {"cpu": 1 << 13, "cuda": 1 << 19}

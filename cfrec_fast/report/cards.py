@@ -7,7 +7,7 @@ import numpy as np
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.explain.results import Explanation, Id
+from cfrec_fast.results.explanations import Explanation, Id
 
 _LISTED = 5
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfrec_fast.explain.results import Explanations, Id
+from cfrec_fast.results.explanations import Explanations, Id
 
 _SIZE_EDGES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 15, 20, 30, 50)
 _DRIVERS = 8

@@ -13,13 +13,13 @@ from cfrec_fast.atomic import replacing
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.explain.files import read_explanations
-from cfrec_fast.explain.results import Explanations
-from cfrec_fast.explain.sentences import printable
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
 from cfrec_fast.report.cards import card
 from cfrec_fast.report.overview import drivers, size_histogram
+from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.reading import read_explanations
+from cfrec_fast.results.sentences import printable
 
 
 def write_report(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cfrec_fast as cf
-from cfrec_fast.explain.columns import canonical
+from cfrec_fast.results.columns import canonical
 from oracle import Oracle, YieldingProblem
 from oracle_cases import answers_of, fitted
 

@@ -13,7 +13,7 @@ import pytest
 import cfrec_fast as cf
 from cfrec_fast import progress
 from cfrec_fast.errors import CfrecError, DeviceError, InputError
-from cfrec_fast.explain.files import shard_name
+from cfrec_fast.results.writing import shard_name
 
 
 def questions(model):

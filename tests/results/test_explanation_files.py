@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cfrec_fast import Explanations, Interactions, read_explanations
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.files import shard_name
+from cfrec_fast.results.writing import shard_name
 
 FORMATS = ["parquet", "csv", "jsonl"]
 IDS = {

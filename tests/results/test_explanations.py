@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -156,3 +159,8 @@ def test_a_long_sequence_prints_briefly():
     assert repr(why).splitlines()[0] == "3,000 explanations: 2,000 found, 1,000 none. Mean set size 1.5."
     assert len(repr(why).splitlines()) == 12
     assert why._repr_html_().count("<tr>") == 11
+
+
+def test_results_are_read_without_torch():
+    script = "import sys, cfrec_fast.results.reading; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

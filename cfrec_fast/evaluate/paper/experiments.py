@@ -20,12 +20,12 @@ from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.evaluate.verify import verify
 from cfrec_fast.explain.custom import InfluenceFunction
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.explain.results import Explanations
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import CPU, Model
 from cfrec_fast.models.file import MODELS, load
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops.native import Device
+from cfrec_fast.results.explanations import Explanations
 
 Row = dict[str, Any]
 """The figures of one method on one model at one K."""

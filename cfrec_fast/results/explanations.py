@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.columns import STATUSES, canonical
-from cfrec_fast.explain.sentences import Narrator, printable
+from cfrec_fast.results.columns import STATUSES, canonical
+from cfrec_fast.results.sentences import Narrator, printable
+from cfrec_fast.results.writing import format_of, write_table
 
 if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
@@ -164,9 +165,10 @@ class Explanations(Sequence[Explanation]):
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a `.parquet`, `.csv` or `.jsonl` file atomically. Only Parquet keeps the settings."""
-        from cfrec_fast.explain.files import write_explanations
-
-        write_explanations(self, path)
+        table, candidates = self.table, None if self.candidates is None else self.candidates.tolist()
+        if format_of(path) == "csv" and self.data is not None:
+            table = table.append_column("sentence", pa.array(map(str, self), pa.string()))
+        write_table(table, path, {"settings": self.settings, "candidates": candidates})
 
     def __repr__(self) -> str:
         return "\n".join([str(self.summary()), *self[:SHOWN].lines(), self._rest()]).rstrip()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfrec_fast.errors import InputError
 
 if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
-    from cfrec_fast.explain.results import Explanation, Id
+
+Id = int | str
 
 # Control characters, line separators and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -60,7 +61,7 @@ class Narrator:
             return "once" if value == 1 else f"{value:,.0f} times"
         return f"{value:g}"
 
-    def history(self, why: Explanation) -> dict[str, float]:
+    def history(self, why: Any) -> dict[str, float]:
         """The user's values by item. The keys are text, as files may spell an ID either way."""
         if why.history is not None:
             return dict(zip(map(str, why.history), why.history_values or [], strict=False))
@@ -74,19 +75,19 @@ class Narrator:
         items = self.data.item_ids[self.data.items[rows]].tolist()
         return dict(zip(map(str, items), self.data.values[rows].tolist(), strict=True))
 
-    def sentence(self, why: Explanation) -> str:
+    def sentence(self, why: Any) -> str:
         if not why.removed:
             return self._without_set(why)
         return f"{self.claim(why)} because you {self.verb} {listed(self._causes(why))}. {self.outcome(why)}"
 
-    def outline(self, why: Explanation) -> list[str]:
+    def outline(self, why: Any) -> list[str]:
         """The sentence in several lines, with one for each member of a long set."""
         if len(why.removed) < 3:
             return [self.sentence(why)]
         causes = (f"    {cause}" for cause in self._causes(why))
         return [f"{self.claim(why)} because you {self.verb}", *causes, f"  {self.outcome(why)}"]
 
-    def claim(self, why: Explanation) -> str:
+    def claim(self, why: Any) -> str:
         """What is being explained."""
         if why.target is not None:
             return f"Recommended {self.name(why.item)} rather than {self.name(why.target)}"
@@ -94,7 +95,7 @@ class Narrator:
             return f"Recommended {self.name(why.item)} in your top {why.top_n}"
         return f"Recommended {self.name(why.item)}"
 
-    def outcome(self, why: Explanation) -> str:
+    def outcome(self, why: Any) -> str:
         """What happens without the set, and how sure that is."""
         without = "Without it" if len(why.removed) == 1 else "Without them"
         place = " takes its place" if (why.top_n or 1) > 1 else ""
@@ -102,7 +103,7 @@ class Narrator:
         note = " (a close call)" if why.status == "weak" else notes[why.certified]
         return f"{without}: {self.name(why.replacement)}{place}{note}."
 
-    def _causes(self, why: Explanation) -> list[str]:
+    def _causes(self, why: Any) -> list[str]:
         history = self.history(why)
         amounts = (self.amount(history.get(str(item))) for item in why.removed)
         return [
@@ -110,7 +111,7 @@ class Narrator:
             for item, amount in zip(why.removed, amounts, strict=True)
         ]
 
-    def _without_set(self, why: Explanation) -> str:
+    def _without_set(self, why: Any) -> str:
         if why.status == "no_candidates":
             if why.target is not None:
                 return f"You cannot get {self.name(why.target)}: you have had it, or it is no candidate."

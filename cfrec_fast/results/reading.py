@@ -1,12 +1,11 @@
-"""Explanations to and from Parquet, CSV and JSON Lines, and from other people's tables."""
+"""Explanations from Parquet, CSV and JSON Lines, and from other people's tables."""
 
 from __future__ import annotations
 
-import csv
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,88 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cfrec_fast.atomic import replacing
 from cfrec_fast.data.decoding import as_utf8, unpacked
 from cfrec_fast.data.sources import open_table
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.cells import id_cells, list_cell
-from cfrec_fast.explain.columns import ITEM_COLUMNS, LISTS, REQUIRED
-from cfrec_fast.explain.parsing import column_name, parse
-from cfrec_fast.explain.results import Explanations
+from cfrec_fast.results.columns import REQUIRED
+from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.parsing import column_name, parse
+from cfrec_fast.results.writing import FORMAT_VERSION, METADATA_KEY
 
 if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
 
-FORMAT_VERSION = 1
-_METADATA_KEY = b"cfrec_fast"
 _SHARD = re.compile(r"part-(\d+)-of-(\d+)\.parquet")
-_ROWS_AT_ONCE = 8192
-
-
-def shard_name(index: int, count: int) -> str:
-    """The count is in the name, so that a reader can tell an unfinished data set."""
-    return f"part-{index + 1:06d}-of-{count:06d}.parquet"
-
-
-def writer_for(path: str | os.PathLike[str]) -> Callable[[Explanations, Path], None]:
-    writers = {
-        ".parquet": _write_parquet,
-        ".csv": _write_csv,
-        ".jsonl": _write_lines,
-        ".ndjson": _write_lines,
-    }
-    if writer := writers.get(Path(path).suffix.lower()):
-        return writer
-    raise InputError(f"Cannot tell which format {path} should have: end it in .parquet, .csv or .jsonl.")
-
-
-def write_explanations(explanations: Explanations, path: str | os.PathLike[str]) -> None:
-    writer = writer_for(path)
-    with replacing(path) as temporary:
-        writer(explanations, Path(temporary))
-
-
-def _write_parquet(explanations: Explanations, path: Path) -> None:
-    candidates = explanations.candidates
-    about = {
-        "format": FORMAT_VERSION,
-        "settings": explanations.settings,
-        "candidates": None if candidates is None else candidates.tolist(),
-    }
-    table = explanations.table.replace_schema_metadata({_METADATA_KEY: json.dumps(about)})
-    pq.write_table(table, path, compression="zstd", write_page_checksum=True)
-
-
-def _write_lines(explanations: Explanations, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(json_lines(explanations))
-
-
-def json_lines(explanations: Explanations) -> Iterator[str]:
-    for batch in _with_short_margins(explanations.table).to_batches(_ROWS_AT_ONCE):
-        yield from (json.dumps(row) + "\n" for row in batch.to_pylist())
-
-
-def _write_csv(explanations: Explanations, path: Path) -> None:
-    def cells(name: str, values: pa.Array) -> Any:
-        if name in LISTS:
-            return map(list_cell, values.to_pylist())
-        return (id_cells(values) if name in ("user", *ITEM_COLUMNS) else values).to_pylist()
-
-    table = _with_short_margins(explanations.table)
-    sentences = [] if explanations.data is None else [map(str, explanations)]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(table.column_names + ["sentence"] * len(sentences))
-        for batch in table.to_batches(_ROWS_AT_ONCE):
-            columns = [cells(name, batch[name]) for name in table.column_names]
-            writer.writerows(zip(*columns, *sentences, strict=False))
-
-
-def _with_short_margins(table: pa.Table) -> pa.Table:
-    """Margins that print with float32's digits: 0.1 and not 0.10000000149011612."""
-    margins = table["margin"].cast(pa.string()).cast(pa.float64())
-    return table.set_column(table.column_names.index("margin"), "margin", margins)
 
 
 def read_explanations(source: Any, *, data: Interactions | None = None) -> Explanations:
@@ -163,7 +92,7 @@ def _shards(directory: Path) -> list[Path]:
 def _read_parquet(path: Path) -> Explanations:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         table = file.read()
-    about = json.loads((table.schema.metadata or {}).get(_METADATA_KEY, "{}"))
+    about = json.loads((table.schema.metadata or {}).get(METADATA_KEY, "{}"))
     if about.get("format", 0) > FORMAT_VERSION:
         raise InputError(f"it has format {about['format']}, from a later cfrec_fast; upgrade to read it.")
     return Explanations(

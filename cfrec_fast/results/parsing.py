@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.cells import ids_from_cells, list_from_cell
-from cfrec_fast.explain.columns import (
+from cfrec_fast.results.cells import ids_from_cells, list_from_cell
+from cfrec_fast.results.columns import (
     COLUMNS,
     ITEM_COLUMNS,
     ITEM_LISTS,
