@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cfrec_fast import limits
+from cfrec_fast.data.events import EventLog
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.invented_titles import invent_titles
 from cfrec_fast.errors import InputError
@@ -59,6 +60,7 @@ def generate(users: int = 1000, items: int = 800, ratings: int | None = None, se
     pairs = Interactions.from_arrays(
         user_rows, item_rows, user_ids=np.arange(users), item_ids=np.arange(items)
     )
+    pairs = replace(pairs, log=EventLog())  # the order of drawing means nothing
 
     user_bias = _MEAN + _USER_BIAS * rng.standard_normal(users)
     item_bias = _ITEM_BIAS * rng.standard_normal(items) + 0.4 * np.exp(fame / 3)  # popular items rate higher

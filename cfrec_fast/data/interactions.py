@@ -1,7 +1,8 @@
 """Who interacted with what, under the user's own IDs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from cfrec_fast import limits
 from cfrec_fast.data import ids, stored
+from cfrec_fast.data.events import EventLog, Events, spans
 from cfrec_fast.data.notes import counted
 from cfrec_fast.data.pairs import sort_and_merge
 from cfrec_fast.errors import InputError, ModelFileError
@@ -37,6 +39,7 @@ class Interactions:
     kind: str = "ratings"
     titles: pa.Array | None = None
     """One per item row, empty where there is none."""
+    log: EventLog = field(default_factory=EventLog)
 
     @classmethod
     def from_arrays(
@@ -51,7 +54,7 @@ class Interactions:
         user_ids: Any = None,
         item_ids: Any = None,
     ) -> Self:
-        """Build from one entry per interaction, in any order.
+        """Build from one entry per event. Without `timestamps`, the entries count as oldest first.
 
         Without `values`, events are counted. Of a repeated pair the latest rating is kept, and counts add up.
         `user_ids` and `item_ids` list all IDs, where some have no interaction.
@@ -87,12 +90,12 @@ class Interactions:
             raise InputError(f"kind must be 'ratings' or 'counts', not {kind!r}.")
         limits.check("users", len(user_ids), least=0)
         limits.check("items", len(item_ids), least=0)
-        users, items, values, timestamps = sort_and_merge(users, items, values, timestamps, kind)
+        users, items, values, timestamps, log = sort_and_merge(users, items, values, timestamps, kind)
         offsets = users.searchsorted(np.arange(len(user_ids) + 1, dtype=np.int32)).astype(np.int64)
         limits.check("history", np.diff(offsets).max(initial=0), least=0)
         # Arrow lends its memory read-only, which torch warns about.
         values = np.require(values, requirements=["C", "W"])
-        return cls(user_ids, item_ids, offsets, items, values, timestamps, kind)
+        return cls(user_ids, item_ids, offsets, items, values, timestamps, kind, log=log)
 
     def with_titles(self, titles: Mapping[Any, str]) -> Self:
         """The same interactions with these titles by item ID. Titles of other items are ignored."""
@@ -110,12 +113,30 @@ class Interactions:
                 f"The mask must hold {len(self):,} bools, not {mask.dtype} of shape {mask.shape}."
             )
         kept = np.flatnonzero(mask)
+        return self._take(kept, offsets=kept.searchsorted(self.offsets).astype(np.int64))
+
+    def of_users(self, users: Any) -> Self:
+        """These users alone, with all items."""
+        rows = np.unique(self.user_rows(users))
+        starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        offsets = np.append(0, lengths.cumsum())
+        return self._take(spans(starts, lengths), offsets=offsets, user_ids=self.user_ids[rows])
+
+    def with_items_of(self, other: "Interactions") -> Self:
+        """The same histories in the item rows of `other`, which must know each item that they hold."""
+        used, places = ids.encode(self.items, "item")
+        rows = other.item_rows(self.item_ids[used]).astype(np.int32)[places]
+        moved = replace(self, item_ids=other.item_ids, items=rows, titles=other.titles)
+        return moved._take(np.lexsort((rows, self.users)))
+
+    def _take(self, kept: np.ndarray, **changes: Any) -> Self:
         return replace(
             self,
-            offsets=kept.searchsorted(self.offsets).astype(np.int64),
             items=self.items[kept],
             values=self.values[kept],
             timestamps=None if self.timestamps is None else self.timestamps[kept],
+            log=self.log.take(kept),
+            **changes,
         )
 
     def compact(self) -> Self:
@@ -143,6 +164,14 @@ class Interactions:
     def users(self) -> np.ndarray:
         """The int32 user row of each interaction, computed on each use."""
         return np.repeat(np.arange(self.n_users, dtype=np.int32), np.diff(self.offsets))
+
+    @cached_property
+    def events(self) -> Events:
+        """Every user's events with their repeats, by time and then by row of the source. Sorted on first use.
+
+        Raises InputError if the source had times that could not be read.
+        """
+        return self.log.ordered(self.offsets, self.timestamps)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -180,7 +209,8 @@ class Interactions:
 
     def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Numeric arrays and JSON metadata, for a model file."""
-        return stored.pack(vars(self)), {"kind": self.kind}
+        fault = {"time_fault": self.log.fault} if self.log.fault else {}
+        return stored.pack(vars(self)), {"kind": self.kind, **fault}
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, Any]) -> Self:
@@ -188,7 +218,7 @@ class Interactions:
         try:
             if metadata["kind"] not in KINDS:
                 raise ValueError(f"the kind {metadata['kind']!r} is unknown")
-            return cls(**stored.unpack(arrays), kind=metadata["kind"])
+            return cls(**stored.unpack(arrays, metadata.get("time_fault")), kind=metadata["kind"])
         except KeyError as error:
             raise ModelFileError(f"The stored interactions are damaged: {error} is missing.") from error
         except (ValueError, TypeError) as error:

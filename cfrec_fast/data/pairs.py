@@ -2,25 +2,28 @@
 
 import numpy as np
 
+from cfrec_fast.data.events import EventLog
 from cfrec_fast.data.notes import counted, note
 
 
 def sort_and_merge(
     users: np.ndarray, items: np.ndarray, values: np.ndarray, timestamps: np.ndarray | None, kind: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None, EventLog]:
     """Give the same columns with one row per pair: the latest rating, or the sum of the counts."""
     same_user = users[1:] == users[:-1]
     if np.all((users[1:] > users[:-1]) | (same_user & (items[1:] > items[:-1]))):
-        return users, items, values, timestamps
+        return users, items, values, timestamps, EventLog()
     users, items, order = _sort_pairs(users, items)
     values = values[order]
     timestamps = None if timestamps is None else timestamps[order]
+    order = order.astype(np.int32)
     repeats = (users[1:] == users[:-1]) & (items[1:] == items[:-1])
     if not repeats.any():
-        return users, items, values, timestamps
+        return users, items, values, timestamps, EventLog(rows=order)
 
     starts = np.flatnonzero(np.append(True, ~repeats))
     sizes = np.diff(starts, append=len(users))
+    log = EventLog(sizes.astype(np.int32), order, timestamps)
     latest = starts + sizes - 1
     if timestamps is not None:
         is_latest = timestamps == np.repeat(np.maximum.reduceat(timestamps, starts), sizes)
@@ -33,7 +36,7 @@ def sort_and_merge(
     else:
         note(f"{repeated}; the latest is kept.")
         values = values[latest]
-    return users[starts], items[starts], values, timestamps
+    return users[starts], items[starts], values, timestamps, log
 
 
 def _sort_pairs(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

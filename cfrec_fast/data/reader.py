@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfrec_fast.data.cells import blank_ids, read_ids, read_numbers
+from cfrec_fast.data.events import EventLog
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
 from cfrec_fast.data.roles import Choice, Roles, find_roles
@@ -69,9 +70,10 @@ def _from_sparse(matrix: Any, kind: str | None) -> Interactions:
         matrix = matrix.copy()
         matrix.eliminate_zeros()
     users, items = map(np.arange, matrix.shape)
-    return Interactions.from_arrays(
+    data = Interactions.from_arrays(
         matrix.row, matrix.col, matrix.data, kind=kind, user_ids=users, item_ids=items
     )
+    return replace(data, log=EventLog())  # how a matrix is stored says nothing about time
 
 
 def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> Interactions:
@@ -102,7 +104,7 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
     rows = slice(None) if kept.all() else kept
     user_ids, user_rows = read_ids(users, rows, "user")
     item_ids, item_rows = read_ids(items, rows, "item")
-    times, divisor = None, 1
+    times, divisor, fault = None, 1, None
     if roles.timestamp is not None:
         try:
             times, divisor = read_times(columns[roles.timestamp], kept, time_format)
@@ -112,13 +114,17 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
             if time_format or (kind == "ratings" and _repeats_a_pair(user_rows, item_rows)):
                 raise InputError(f"{error} Or ignore the times with timestamp=False.") from None
             note(f"{error} The times are ignored.")
+            fault = str(error).removeprefix(f"{table.name}, ")
     titles = None if roles.title is None else _titles(columns[roles.title], rows, item_rows, len(item_ids))
     del columns, users, items
 
     data = Interactions.from_rows(user_ids, item_ids, user_rows, item_rows, values[rows], times, kind=kind)
+    log = replace(data.log, fault=fault)
     if data.timestamps is not None and divisor > 1:
+        if log.times is None and (data.timestamps % divisor).any():
+            log = replace(log, times=data.timestamps)
         data = replace(data, timestamps=data.timestamps // divisor)
-    return replace(data, titles=titles)
+    return replace(data, titles=titles, log=log)
 
 
 def _column_types(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> dict[int, str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cfrec_fast.data import ids
+from cfrec_fast.data.events import EventLog
 
 _ROW_TYPES: dict[str, type] = {
     "offsets": np.int64,
@@ -14,12 +15,15 @@ _ROW_TYPES: dict[str, type] = {
     "values": np.float32,
     "timestamps": np.int64,
 }
+_LOG_TYPES: dict[str, type] = {"repeats": np.int32, "rows": np.int32, "times": np.int64}
 _LABELS = ("user_ids", "item_ids", "titles")
 
 
 def pack(fields: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Text becomes two arrays: its UTF-8 bytes and where each entry ends."""
     arrays = {name: fields[name] for name in _ROW_TYPES if fields[name] is not None}
+    log = vars(fields["log"])
+    arrays |= {f"events.{name}": log[name] for name in _LOG_TYPES if log[name] is not None}
     for name in _LABELS:
         labels = fields[name]
         if isinstance(labels, np.ndarray) and labels.dtype.kind == "i":
@@ -31,7 +35,7 @@ def pack(fields: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def unpack(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def unpack(arrays: Mapping[str, np.ndarray], time_fault: str | None) -> dict[str, Any]:
     """Undo `pack`. Arrays that do not fit together raise KeyError or ValueError."""
     fields: dict[str, Any] = {
         name: _vector(arrays, name, dtype)
@@ -46,7 +50,20 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
         fields["titles"] = _text(arrays, "titles")
         _require(len(fields["titles"]) == len(fields["item_ids"]), "the titles do not match the items")
     _check_rows(**fields)
-    return fields
+    return fields | {"log": _log(arrays, len(fields["items"]), time_fault)}
+
+
+def _log(arrays: Mapping[str, np.ndarray], size: int, fault: str | None) -> EventLog:
+    repeats, rows, times = (
+        _vector(arrays, f"events.{name}", dtype) if f"events.{name}" in arrays else None
+        for name, dtype in _LOG_TYPES.items()
+    )
+    if repeats is not None:
+        fitting = rows is not None and len(repeats) == size and repeats.min(initial=1) > 0
+        _require(fitting, "the repeats do not match the rows")
+        size = repeats.sum()
+    _require(all(one is None or len(one) == size for one in (rows, times)), "the events differ in number")
+    return EventLog(repeats, rows, times, fault)
 
 
 def _check_rows(
