@@ -57,7 +57,7 @@ def least_work(model):
         "item_term": (data.n_users * K * 2 * size, 12 * data.n_users * K + users.vectors.nbytes),
         "influence": (influence.sum(), (8 + 4 * K) * ratings),
         "greedy_search": (K * ratings, 4 * K * ratings),
-        "compliance": (ratings * (score + 2 * gram) + data.n_items * factor, 12 * ratings),
+        "leverage": (ratings * (score + 2 * gram) + data.n_items * factor, 12 * ratings),
         "refit_search": (
             ratings * (2 * gram + descents) + data.n_users * (factor + POOL * gram),
             12 * ratings,

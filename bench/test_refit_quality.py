@@ -6,7 +6,7 @@ import pytest
 import cfrec_fast as cf
 from baselines.training import WARM_STEPS
 from measure import Row, at_least, scaled, share_explained
-from oracle import Oracle, YieldingProblem
+from oracle import AdaptedProblem, Oracle
 from oracle_cases import without
 from peers import holds_on
 from workloads import dataset, some_users, trained
@@ -92,7 +92,7 @@ def test_smallest_size(report):
     # With no safety margin, both searches ask the same: that a runner-up comes first.
     why = cf.Explainer(model, margin=0, device="cpu").explain(data.user_ids[rows])
     oracle = Oracle.of(model)
-    smallest = [YieldingProblem(oracle, int(row)).smallest_size() or 0 for row in rows]
+    smallest = [AdaptedProblem(oracle, int(row)).smallest_size() or 0 for row in rows]
     check = "refit, MF, histories of 10 to 20: the size that exhaustive search finds"
     report(at_least(check, np.mean(why.sizes == smallest), 0.95, share_explained(why)))
 

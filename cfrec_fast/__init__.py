@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from cfrec_fast.evaluate.comparison import random_sets as random_sets
     from cfrec_fast.evaluate.verify import verify as verify
     from cfrec_fast.explain.explainer import Explainer as Explainer
-    from cfrec_fast.models.fm import FM as FM
-    from cfrec_fast.models.implicit_mf import ImplicitMF as ImplicitMF
-    from cfrec_fast.models.mf import MF as MF
-    from cfrec_fast.models.ncf import NCF as NCF
+    from cfrec_fast.models.factor.fm import FM as FM
+    from cfrec_fast.models.factor.implicit_mf import ImplicitMF as ImplicitMF
+    from cfrec_fast.models.factor.mf import MF as MF
+    from cfrec_fast.models.factor.ncf import NCF as NCF
     from cfrec_fast.report.page import write_report as write_report
     from cfrec_fast.results.explanations import Explanation as Explanation
     from cfrec_fast.results.explanations import Explanations as Explanations
@@ -43,11 +43,11 @@ _HOMES = {
     "Explainer": "explain.explainer",
     "Explanation": "results.explanations",
     "Explanations": "results.explanations",
-    "FM": "models.fm",
-    "ImplicitMF": "models.implicit_mf",
+    "FM": "models.factor.fm",
+    "ImplicitMF": "models.factor.implicit_mf",
     "Interactions": "data.interactions",
-    "MF": "models.mf",
-    "NCF": "models.ncf",
+    "MF": "models.factor.mf",
+    "NCF": "models.factor.ncf",
     "accuracy": "evaluate.accuracy",
     "compare": "evaluate.comparison",
     "explain_in_shards": "batch.shards",

@@ -187,7 +187,7 @@ def iterative_greedy(scores, influence, max_size=None):
     return min(sets, key=lambda found: (len(found.removed), -found.lead), default=None)
 
 
-class YieldingProblem:
+class AdaptedProblem:
     """An MF user's problem Σ w_j (f_j − t_j)² + λ‖p‖², in which the history's items yield.
 
     With l_j = g_jᵀ B_j⁻¹ g_j and h_j = l_j/(1 − l_j): w_j = 1/(1 + h_j) and t_j = y_j − h_j·r_j.

@@ -15,10 +15,10 @@ from torch import Tensor
 from cfrec_fast.adapters.expected_loss import ExpectedLoss, Training
 from cfrec_fast.adapters.expected_refit import ExpectedScorer
 from cfrec_fast.errors import CfrecError
-from cfrec_fast.models import health
 from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Problems
 
 NOISY_MARGINS = (0.15, 0.3)

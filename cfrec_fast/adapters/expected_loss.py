@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.linearised import ModuleProblems
+from cfrec_fast.models.factor.linearised import ModuleProblems
 from cfrec_fast.models.rows import Side
 from cfrec_fast.ops import native
 from cfrec_fast.ops.problems import Loss, Problems

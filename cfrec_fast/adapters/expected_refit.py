@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.adapters.expected_loss import ExpectedLoss, tangents
-from cfrec_fast.adapters.linearised import in_pieces, pool_scores
-from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.models.factor.linearised import in_pieces, pool_scores
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Loss, Problems
@@ -173,7 +173,7 @@ class ExpectedScorer(Scorer):
     def catalogue(self, candidates: Tensor | None = None) -> Any:
         return self.inner.catalogue(candidates)
 
-    def refit(self, unit: float, compliance: Tensor | None = None, **options: Any) -> Refit:  # type: ignore[override]
+    def refit(self, unit: float, item_leverage: Tensor | None = None, **options: Any) -> Refit:  # type: ignore[override]
         if not options.get("anchored"):
-            return self.inner.refit(unit, compliance, **options)
+            return self.inner.refit(unit, item_leverage, **options)
         return ExpectedRefit(unit, **options, loss=self.loss, catalogue=self.catalogue())

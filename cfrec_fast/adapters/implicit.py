@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 
 from cfrec_fast import limits
-from cfrec_fast.adapters import objectives, self_check
+from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped
 from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
@@ -16,7 +16,8 @@ from cfrec_fast.data.reader import read_interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
-from cfrec_fast.models.implicit_mf import confidence_loss, over_all_pairs
+from cfrec_fast.models.factor import objectives
+from cfrec_fast.models.factor.implicit_mf import confidence_loss, over_all_pairs
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems

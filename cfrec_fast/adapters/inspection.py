@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrec_fast.adapters.lookups import OTHER, Forward, Watching
 from cfrec_fast.adapters.recognition import is_native
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
+from cfrec_fast.models.factor.lookups import OTHER, Forward, Watching
 
 Score = Callable[[nn.Module, Tensor, Tensor], Tensor]
 _TRIALS = 512

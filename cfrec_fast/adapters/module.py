@@ -11,12 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from cfrec_fast import limits
-from cfrec_fast.adapters import objectives, self_check
+from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
 from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
-from cfrec_fast.adapters.linearised import ModuleProblems
-from cfrec_fast.adapters.lookups import Forward
 from cfrec_fast.adapters.module_refit import ModuleScorer
 from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
@@ -24,8 +22,11 @@ from cfrec_fast.data.reader import read_interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
+from cfrec_fast.models.factor import objectives
+from cfrec_fast.models.factor.linearised import ModuleProblems
+from cfrec_fast.models.factor.lookups import Forward
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.refit import MIXED_MARGIN
 

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.linearised import ModuleCatalogue, ModuleProblems, pool_scores
-from cfrec_fast.adapters.objectives import derivatives, packed, row_spans
-from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.models.factor.linearised import ModuleCatalogue, ModuleProblems, pool_scores
+from cfrec_fast.models.factor.objectives import derivatives, packed, row_spans
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Loss
-from cfrec_fast.ops.refit import MIXED_MARGIN, Margin, Opinion, Refit
+from cfrec_fast.ops.refit import MIXED_MARGIN, Margin, Refit, Schedule
 from cfrec_fast.ops.spans import Spans
 from cfrec_fast.ops.status import Status
 
-_OPINIONS = (Opinion(0.7, 0.002, 0.7, 24), Opinion(0.3, 0.0, 0.3, 24))
+_SCHEDULES = (Schedule(0.7, 0.002, 0.7, 24), Schedule(0.3, 0.0, 0.3, 24))
 _ROUNDS = 12
 # A round aims to close this share of the gaps. Tangents do not hold for the whole way, and on them alone a
 # goal may seem out of reach that the module does reach.
@@ -37,7 +37,7 @@ class ModuleRefit(Refit):
         moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
         for piece in problems.pieces(pool.shape[1]) if len(problems) else ():
             part = problems[piece]
-            own = replace(self, compliance=_at(self.compliance, row_spans(part).indices()))
+            own = replace(self, item_leverage=_at(self.item_leverage, row_spans(part).indices()))
             allowed = _at(removable, part.spans.indices())
             found, moved[piece], surplus[piece] = own._grow(
                 packed(part), pool[piece], max_size, allowed, _at(subject, piece), goal
@@ -105,13 +105,15 @@ class ModuleRefit(Refit):
         **goal: Any,
     ) -> Answers:
         """What else the native search would remove if the pool had these `scores`."""
-        linear, slots = problems.linearised(pool, self._softness(_OPINIONS[0]))
+        linear, slots = problems.linearised(pool, self._softness(_SCHEDULES[0]))
         linear.head.bias[slots[pool >= 0]] += (scores - pool_scores(problems, problems.vectors, pool))[
             pool >= 0
         ]
         own = problems.spans.indices()
         linear = replace(linear, loss=_weighted(linear.loss, ~absent[own].repeat_interleave(linear.loss.per)))
-        guide = Refit(self.unit, self._yielding(problems, _OPINIONS[0]), anchored=True, margins=self.margins)
+        guide = Refit(
+            self.unit, self._leverage_used(problems, _SCHEDULES[0]), anchored=True, margins=self.margins
+        )
         allowed = ~absent[own] if removable is None else removable[own] & ~absent[own]
         return guide.search(linear, slots, removable=allowed, **goal)[0]
 
@@ -123,40 +125,40 @@ class ModuleRefit(Refit):
 
     def vectors(self, problems: ModuleProblems, absent: Tensor | None, rounds: int = 1) -> Tensor:  # type: ignore[override]
         moved = problems.vectors.clone()
-        opinion = _OPINIONS[0]._replace(steps=rounds * _OPINIONS[0].steps)
+        schedule = _SCHEDULES[0]._replace(steps=rounds * _SCHEDULES[0].steps)
         for piece in problems.pieces() if len(problems) else ():
             part = problems[piece]
             moved[piece] = self._descend(
-                part, None if absent is None else absent[part.spans.indices()], opinion
+                part, None if absent is None else absent[part.spans.indices()], schedule
             )
         return moved
 
-    def _softness(self, opinion: Opinion) -> float:
-        return opinion.softness * self.unit**0.5
+    def _softness(self, schedule: Schedule) -> float:
+        return schedule.softness * self.unit**0.5
 
-    def _yielding(self, problems: ModuleProblems, opinion: Opinion) -> Tensor | None:
-        if self.compliance is None:
+    def _leverage_used(self, problems: ModuleProblems, schedule: Schedule) -> Tensor | None:
+        if self.item_leverage is None:
             return None
-        return opinion.yielding * self.compliance[row_spans(problems).indices()]
+        return schedule.adaptation * self.item_leverage[row_spans(problems).indices()]
 
     def _judge(
         self, problems: ModuleProblems, pool: Tensor, absent: Tensor, slot: Tensor, rank: int | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The vectors without the `absent`, and the pool's scores and the lead by the less kind opinion.
+        """The vectors without the `absent`, and the pool's scores and the lead by the less kind schedule.
 
         The slot has to pass all others or, with a `rank`, to fall behind that many.
         """
         absent, slot = absent[problems.spans.indices()], slot.long()[:, None]
-        moved = [self._descend(problems, absent, opinion) for opinion in _OPINIONS]
+        moved = [self._descend(problems, absent, schedule) for schedule in _SCHEDULES]
         scores = torch.stack([pool_scores(problems, vectors, pool) for vectors in moved])
         slots = slot.expand(len(moved), -1, -1)
         bars = scores.scatter(2, slots, -torch.inf).topk(rank or 1).values[..., -1]
         lead, worse = ((scores.gather(2, slots)[..., 0] - bars) * (-1 if rank else 1)).min(0)
         return moved[0], scores[worse, torch.arange(len(pool), device=pool.device)], lead
 
-    def _descend(self, problems: ModuleProblems, absent: Tensor | None, opinion: Opinion) -> Tensor:
+    def _descend(self, problems: ModuleProblems, absent: Tensor | None, schedule: Schedule) -> Tensor:
         """Gauss-Newton steps on fresh tangents, shortened on a cosine so that they settle on ReLU's kinks."""
-        softness, start = self._softness(opinion), problems.vectors
+        softness, start = self._softness(schedule), problems.vectors
         linear, _ = problems.linearised(softness=softness)
         loss, penalty = linear.loss, linear.loss.penalty + linear.loss.damping
         slope, bend = derivatives(loss, linear.scores())
@@ -166,13 +168,13 @@ class ModuleRefit(Refit):
             centre = start.index_add(
                 0, row_spans(linear).owners(), slope[:, None] * linear.jacobians() / penalty
             )
-        yielding = self._yielding(problems, opinion)
-        give = torch.ones_like(slope) if yielding is None else 1 / (1 + yielding * bend)
+        adaptation = self._leverage_used(problems, schedule)
+        give = torch.ones_like(slope) if adaptation is None else 1 / (1 + adaptation * bend)
         loss = _weighted(loss, give)
         loss = replace(loss, target=loss.target - (1 - give) * slope, penalty=penalty, damping=0.0)
         loss = loss if absent is None else _weighted(loss, ~absent.repeat_interleave(loss.per))
         owners, vectors = row_spans(linear).owners().repeat(1 if loss.against is None else 2), start
-        for step in torch.arange(opinion.steps) * torch.pi / opinion.steps:
+        for step in torch.arange(schedule.steps) * torch.pi / schedule.steps:
             head = (
                 replace(problems, vectors=vectors).linearised(softness=softness)[0].head
                 if step
@@ -180,7 +182,7 @@ class ModuleRefit(Refit):
             )
             head.bias[: len(owners)] += (head.features[: len(owners)] * centre[owners]).sum(1)
             centred = replace(linear, vectors=vectors - centre, head=head, loss=loss)
-            vectors = centre + centred.newton_step(relaxation=opinion.rate * float(1 + step.cos()) / 2)
+            vectors = centre + centred.newton_step(relaxation=schedule.rate * float(1 + step.cos()) / 2)
         return vectors
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from cfrec_fast.adapters.lookups import RELUS, Forward
 from cfrec_fast.limits import LIMITS
+from cfrec_fast.models.factor.lookups import RELUS, Forward
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.explain.claims import Claims
-from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.models.factor.scorer import Scorer
 
 _WATCHED_ITEMS = 10
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.retraining import retrain_each
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.spans import Spans
 

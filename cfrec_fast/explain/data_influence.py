@@ -9,8 +9,8 @@ from torch import Tensor
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.question import Question
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.retraining import retrain_each
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.spans import Spans
 
 DATA_INFLUENCES = ("data", "data-paired")

@@ -30,8 +30,8 @@ from cfrec_fast.explain.refit import refit_search
 from cfrec_fast.explain.table import Tabulator
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
+from cfrec_fast.models.factor.scorer import Recommendations
 from cfrec_fast.models.rows import as_tensor
-from cfrec_fast.models.scorer import Recommendations
 from cfrec_fast.ops import native
 from cfrec_fast.ops.refit import Refit
 from cfrec_fast.results.explanations import Explanations
@@ -185,13 +185,13 @@ class Explainer:
 
     @cached_property
     def _refit(self) -> Refit:
-        compliance, looseness = self.model.item_yield(self.device)
+        item_leverage, item_variance = self.model.item_adaptation(self.device)
         return self._scorer.refit(
             self._scorer.unit,
-            compliance,
+            item_leverage,
             anchored=self._scorer.users.is_quadratic or not self.model.converged,
             margins=self.model.margins,
-            looseness=looseness,
+            item_variance=item_variance,
         )
 
     def _answer(self, question: Question, caution: float = 1.0) -> Outcome:

@@ -12,8 +12,8 @@ from cfrec_fast.data.notes import counted, note
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.question import Question
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.mf import MF
-from cfrec_fast.models.ncf import NCF
+from cfrec_fast.models.factor.mf import MF
+from cfrec_fast.models.factor.ncf import NCF
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops import native
 from cfrec_fast.ops.full_system import FullSystem

@@ -12,11 +12,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.linearised import ModuleProblems
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.full_influence import FullInfluence
 from cfrec_fast.explain.question import Question
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor.linearised import ModuleProblems
 from cfrec_fast.ops import native
 from cfrec_fast.ops.kernels import round_up
 from cfrec_fast.ops.problems import Problems

@@ -11,7 +11,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.explain.question import Outcome, Question
 from cfrec_fast.ops.status import Status
 
-_STATUS_NAMES = pa.array([status.name for status in Status])
+_STATUS_NAMES = pa.array([status.name.replace("at_limit", "none") for status in Status])
 _NUMBER_TYPES = {np.dtype(name): pa.type_for_alias(name) for name in ("int8", "int32", "int64", "float32")}
 _TAKE = pc.get_function("array_take")
 

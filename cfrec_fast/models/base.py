@@ -14,8 +14,8 @@ from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
+from cfrec_fast.models.factor.scorer import Recommendations, Scorer
 from cfrec_fast.models.rows import Rows, Side, as_tensor
-from cfrec_fast.models.scorer import Recommendations, Scorer
 from cfrec_fast.ops.problems import Loss, Problems
 
 Weights = Mapping[str, Tensor]
@@ -137,23 +137,23 @@ class Model(ABC):
     def item_side(self, device: torch.device) -> Problems | None:
         return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
 
-    def item_yield(self, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
-        """Each rating's compliance and each item's looseness, where the model has them; see `Refit`."""
+    def item_adaptation(self, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
+        """Each rating's leverage and each item's variance, where the model has them; see `Refit`."""
         weights, rows = self.scoring_weights(device), Rows.of(self.data, device)
-        items = compliance = looseness = None
+        items = item_leverage = item_variance = None
         for piece in rows.in_pieces() if self.states_items else ():
             side = piece.by_item
             if items is not None and (loss := self.loss_like(items.loss, side)):
                 items = replace(items, spans=side.spans, loss=loss)
             elif (items := self.item_problems(weights, piece)) is None:
                 break
-            if compliance is None:
-                compliance = torch.empty_like(rows.by_user.values)
+            if item_leverage is None:
+                item_leverage = torch.empty_like(rows.by_user.values)
                 if items.is_quadratic and items.loss.precision is None:
-                    looseness = compliance.new_zeros(len(items))
+                    item_variance = item_leverage.new_zeros(len(items))
             assert side.source is not None
-            items.compliance(side.source, compliance, looseness)
-        return compliance, looseness
+            items.leverage(side.source, item_leverage, item_variance)
+        return item_leverage, item_variance
 
     def _own_scorer(self) -> Scorer:
         self._scorer = self._scorer or self.scorer(CPU)

@@ -6,10 +6,10 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.fm import FM
-from cfrec_fast.models.implicit_mf import ImplicitMF
-from cfrec_fast.models.mf import MF
-from cfrec_fast.models.ncf import NCF
+from cfrec_fast.models.factor.fm import FM
+from cfrec_fast.models.factor.implicit_mf import ImplicitMF
+from cfrec_fast.models.factor.mf import MF
+from cfrec_fast.models.factor.ncf import NCF
 
 MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF, FM)}
 

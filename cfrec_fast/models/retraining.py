@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cfrec_fast import progress
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.ops import native
 
 Result = TypeVar("Result")

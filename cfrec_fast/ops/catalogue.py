@@ -12,14 +12,14 @@ _SAMPLED_USERS = 1024
 _ITEMS_AT_ONCE = 65_536
 
 
-class Prospects:
+class ScoreBounds:
     """How high each item can score, so that the scan may stop before the long tail of a catalogue.
 
     With d = an item's features − the `centre` of all, and Δ = a user's vector − the `typical` one,
 
         score ≤ centre's score + bias + typical·d + the network's largest rise over d + ‖Δ·spread‖·‖d/spread‖
 
-    `spread` is scaled so that ‖Δ·spread‖ is 1 for the median user, which gives each item's `hope`.
+    `spread` is scaled so that ‖Δ·spread‖ is 1 for the median user, which gives each item's `bound`.
     """
 
     def __init__(self, users: Problems) -> None:
@@ -38,16 +38,16 @@ class Prospects:
             radii.append((linear / spread.clamp(min=1e-15)).norm(dim=1))
             rises.append((linear * typical).sum(1) + torch.maximum(lifted * low, lifted * high).sum(1))
         self.radius = torch.cat(radii)
-        self.hope = head.bias + torch.cat(rises) + self.radius
+        self.bound = head.bias + torch.cat(rises) + self.radius
         self.typical, self.spread = pad(typical, 32), pad(spread, 32)
-        self.order = self.hope.sort(descending=True, stable=True).indices
+        self.order = self.bound.sort(descending=True, stable=True).indices
 
 
 class Catalogue:
     """The items that may be recommended, laid out for the top-K scan with the best prospects first."""
 
-    def __init__(self, prospects: Prospects, candidates: Tensor | None = None) -> None:
-        head, items = prospects.head, prospects.order
+    def __init__(self, bounds: ScoreBounds, candidates: Tensor | None = None) -> None:
+        head, items = bounds.head, bounds.order
         if candidates is not None:
             allowed = torch.zeros_like(items, dtype=torch.bool)
             allowed[candidates.to(items.device)] = True
@@ -63,13 +63,13 @@ class Catalogue:
         for piece, own in zip(*pieces, strict=True):
             piece[:, :width] = head.features.index_select(0, own).view(len(piece), 32, width).mT
         self.blocks[:, width] = pad(head.bias[items], 128, value=-torch.inf).view(blocks, 32)
-        hope = prospects.hope[items[::128]]
-        radius = pad(prospects.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
+        bound = bounds.bound[items[::128]]
+        radius = pad(bounds.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
         self.bounds = {
-            "centre": prospects.centre,
-            "typical": prospects.typical,
-            "spread": prospects.spread,
-            "ceiling": torch.stack([hope + _ROUNDING * (hope.abs() + radius) + 1e-30, radius], 1),
+            "centre": bounds.centre,
+            "typical": bounds.typical,
+            "spread": bounds.spread,
+            "ceiling": torch.stack([bound + _ROUNDING * (bound.abs() + radius) + 1e-30, radius], 1),
         }
 
     def top(self, users: Problems, k: int) -> tuple[Tensor, Tensor]:

@@ -104,15 +104,15 @@ _PROBLEM_RULES: list[Rule] = [
     _SPANS_RULE,
 ]
 _REFIT: Arguments = {
-    "compliance": floats("R", optional=True),
-    "opinions": floats("O", 4, on_host=True),
+    "item_leverage": floats("R", optional=True),
+    "schedules": floats("O", 4, on_host=True),
     "anchored": bool,
     "samples": floats("S", lambda s: s["M"] + s["P"], "Q", optional=True),
     "sample_bias": floats("S", lambda s: s["M"] + s["P"], optional=True),
     "readout": ints("P", least=0, below=lambda s: s["M"] + s["P"], optional=True),
     "prior_means": floats("B", "S", "Q", optional=True),
 }
-_REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "opinions must have one row or two")
+_REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "schedules must have one row or two")
 _SAMPLES_RULE: Rule = (
     lambda s: (
         s["samples"] is None
@@ -186,12 +186,12 @@ define(
     _PROBLEM_RULES,
 )
 define(
-    "compliance",
+    "leverage",
     {
         **_PROBLEM,
         "destination": ints("R", least=0, below="D"),
-        "compliance": floats("D", written=True),
-        "looseness": floats("B", written=True, optional=True),
+        "item_leverage": floats("D", written=True),
+        "item_variance": floats("B", written=True, optional=True),
     },
     _PROBLEM_RULES,
 )
@@ -300,7 +300,7 @@ define(
         "margin": float,
         "margin_share": float,
         "temperature": float,
-        "looseness": floats("M", optional=True),
+        "item_variance": floats("M", optional=True),
         "overshoot": float,
         "margin_share_of_one": float,
         "moved": floats("B", "P", written=True),

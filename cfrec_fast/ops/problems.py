@@ -97,13 +97,13 @@ class Problems:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
         torch.ops.cfrec.grams(**self.arguments, grams=out)
 
-    def compliance(self, destination: Tensor, out: Tensor, looseness: Tensor | None = None) -> None:
+    def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         """How far each row's score yields to a push by moving these vectors, at `out[destination]`.
 
-        `looseness` receives how far each vector yields in an average direction.
+        `item_variance` receives how far each vector yields in an average direction.
         """
-        torch.ops.cfrec.compliance(
-            **self.arguments, destination=destination, compliance=out, looseness=looseness
+        torch.ops.cfrec.leverage(
+            **self.arguments, destination=destination, item_leverage=out, item_variance=item_variance
         )
 
     def newton_step(

@@ -32,10 +32,10 @@ MLP_MARGIN = Margin(0.01, 0.005, 0.3)
 MIXED_MARGIN = Margin(0.02, 0.08, 0.25)
 
 
-class Opinion(NamedTuple):
+class Schedule(NamedTuple):
     """One way to refit; see csrc/core/refit/descent.h."""
 
-    yielding: float
+    adaptation: float
     softness: float
     rate: float
     steps: int
@@ -48,8 +48,8 @@ def _usual_margin(head: Head) -> Margin:
 
 
 @lru_cache
-def _on_host(*opinions: Opinion) -> Tensor:
-    return torch.tensor(opinions, dtype=torch.float32, device="cpu")
+def _on_host(*schedules: Schedule) -> Tensor:
+    return torch.tensor(schedules, dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class Refit:
 
     unit: float = 1.0
     """The spread of the model's scores over that of a typical five-star model. It scales the constants."""
-    compliance: Tensor | None = None
+    item_leverage: Tensor | None = None
     """By row: how far its item gives way. None holds the items fixed."""
     anchored: bool = False
     """For models that have not converged: treat the trained vectors as stationary all the same."""
     margins: tuple[float, float] | None = None
     """In place of the usual ones: the least lead, in units, and the share of the gap's change on top."""
-    looseness: Tensor | None = None
+    item_variance: Tensor | None = None
     """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
     temperature: float = TEMPERATURE
     """In units: the search also works against the rivals that are about this far behind the best."""
@@ -98,7 +98,7 @@ class Refit:
             margin_share=caution * share,
             temperature=self.temperature * self.unit,
             margin_share_of_one=caution * share_of_one,
-            looseness=self.looseness,
+            item_variance=self.item_variance,
             overshoot=OVERSHOOT * min(caution, 1.0),
             moved=moved,
             surplus=surplus,
@@ -119,13 +119,13 @@ class Refit:
 
     def _arguments(self, problems: Problems) -> dict[str, Any]:
         if problems.head.widths:
-            opinions = [Opinion(0.7, 0.002 * self.unit**0.5, 0.7, 30), Opinion(0.3, 0.0, 0.3, 30)]
+            schedules = [Schedule(0.7, 0.002 * self.unit**0.5, 0.7, 30), Schedule(0.3, 0.0, 0.3, 30)]
         else:
-            opinions = [Opinion(1.0, 0.0, 1.0, 1 if problems.is_quadratic else 12)]
+            schedules = [Schedule(1.0, 0.0, 1.0, 1 if problems.is_quadratic else 12)]
         return {
             **problems.arguments,
             **(problems.sample_arguments if isinstance(problems, SampledProblems) else NO_SAMPLES),
-            "compliance": self.compliance,
-            "opinions": _on_host(*opinions),
+            "item_leverage": self.item_leverage,
+            "schedules": _on_host(*schedules),
             "anchored": self.anchored,
         }

@@ -10,3 +10,5 @@ class Status(IntEnum):
     no_history = 3
     no_candidates = 4
     failed = 5
+    at_limit = 6
+    """No set, and the search was stopped by `max_size`. Results show it as `none`, with that cause."""

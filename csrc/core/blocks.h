@@ -85,18 +85,18 @@ struct Grams : BlockKernel {
   }
 };
 
-// How far each row's score yields to a push on it, by moving this side's vector:
-// h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to compliance[destination[row]].
-// If asked for, looseness = tr(B⁻¹)/size = (1 − Σ w·l/size)/λ, which holds where there is no precision.
-struct Compliance : BlockKernel {
+// Each row's leave-one-out leverage, which is how far its score follows a push by moving this side's vector:
+// h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to item_leverage[destination[row]].
+// If asked for, item_variance = tr(B⁻¹)/size = (1 − Σ w·l/size)/λ, which holds where there is no precision.
+struct Leverage : BlockKernel {
   const int32_t* destination;
-  float *compliance, *looseness;
+  float *item_leverage, *item_variance;
 
-  explicit Compliance(const Arguments& args)
+  explicit Leverage(const Arguments& args)
       : BlockKernel(args),
         destination(args.pointer<int32_t>("destination")),
-        compliance(args.pointer<float>("compliance")),
-        looseness(args.pointer<float>("looseness")) {}
+        item_leverage(args.pointer<float>("item_leverage")),
+        item_variance(args.pointer<float>("item_variance")) {}
 
   CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
     const Rows& rows = work.rows;
@@ -116,15 +116,15 @@ struct Compliance : BlockKernel {
         return share;
       });
       const int32_t* to = destination + problem.begin[index] * problem.per + done;
-      each(team, rows.count, [&](int r) CF_LAMBDA { compliance[to[r]] = rows.slope[r]; });
+      each(team, rows.count, [&](int r) CF_LAMBDA { item_leverage[to[r]] = rows.slope[r]; });
     };
     if (count <= rows.capacity) {
       finish(0);
     } else {
       each_stretch(team, work.rows, index, problem.table, nullptr, finish);
     }
-    if (looseness)
-      once(team, [&]() CF_LAMBDA { looseness[index] = (1.f - pinned / problem.head.size) / penalty; });
+    if (item_variance)
+      once(team, [&]() CF_LAMBDA { item_variance[index] = (1.f - pinned / problem.head.size) / penalty; });
   }
 };
 

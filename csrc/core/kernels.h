@@ -24,7 +24,7 @@ void dispatch(Arguments& args, Runner run) {
   if (args.is("next_items")) launch(NextItems(args));
   if (args.is("jacobians")) launch(Jacobians(args));
   if (args.is("grams")) launch(Grams(args));
-  if (args.is("compliance")) launch(Compliance(args));
+  if (args.is("leverage")) launch(Leverage(args));
   if (args.is("newton_step")) launch(NewtonStep(args));
   if (args.is("influence")) launch(Influence(args));
   if (args.is("item_term")) launch(ItemTerm(args));

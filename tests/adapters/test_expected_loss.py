@@ -12,8 +12,8 @@ import cfrec_fast as cf
 from cfrec_fast.adapters import expected_loss
 from cfrec_fast.adapters.expected_loss import ExpectedLoss, Training
 from cfrec_fast.adapters.expected_refit import ExpectedRefit
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.status import Status

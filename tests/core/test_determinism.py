@@ -81,7 +81,7 @@ def test_items_yield_the_same_in_pieces(kind, monkeypatch):
     fresh = copy.copy(model).adopt(model.data.select(np.ones(len(model.data), bool)), model.weights)
     assert len(list(rows.Rows.of(fresh.data, cpu).in_pieces())) > 3
     assert rows.Rows.of(model.data, cpu).by_item  # once it exists, it is used whole
-    torch.testing.assert_close(fresh.item_yield(cpu), model.item_yield(cpu), rtol=0, atol=0)
+    torch.testing.assert_close(fresh.item_adaptation(cpu), model.item_adaptation(cpu), rtol=0, atol=0)
 
 
 def train_and_explain():

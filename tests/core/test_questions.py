@@ -5,7 +5,7 @@ import pytest
 
 import cfrec_fast as cf
 from cfrec_fast.results.columns import canonical
-from oracle import Oracle, YieldingProblem
+from oracle import AdaptedProblem, Oracle
 from oracle_cases import answers_of, fitted
 
 USERS = list(range(1, 17))
@@ -14,7 +14,7 @@ KINDS = pytest.mark.parametrize("kind", ["MF", "NCF"])
 
 def ranking_without(model, one):
     """Item IDs, best first, by the exact solution of MF's user problem. A row is its ID less one."""
-    problem = YieldingProblem(Oracle.of(model), one.user - 1)
+    problem = AdaptedProblem(Oracle.of(model), one.user - 1)
     scores = problem.catalogue_without([item - 1 for item in one.removed])
     return (scores.argsort(descending=True) + 1).tolist()
 

@@ -8,7 +8,7 @@ import pytest
 import cfrec_fast as cf
 from baselines.training import train_mf
 from cfrec_fast.ops import native
-from oracle import Oracle, YieldingProblem
+from oracle import AdaptedProblem, Oracle
 from oracle_cases import (
     PENALTY,
     SHAPES,
@@ -40,7 +40,7 @@ def test_what_if_solves_the_user_problem(shape, backend):
     for user in range(5):
         removed = model.data.history(user)[1::3].tolist()
         items, scores = explainer.what_if(user, removed, n=6)
-        expected = YieldingProblem(oracle, user).catalogue_without(removed)
+        expected = AdaptedProblem(oracle, user).catalogue_without(removed)
         assert relative_error(scores, expected.topk(6).values) < 1e-4
         assert relative_error(scores, expected[items]) < 1e-4
 
@@ -51,7 +51,7 @@ def test_every_set_puts_its_replacement_first(shape, backend):
     oracle, why = Oracle.of(model), cf.Explainer(model, device=backend).explain(range(9))
     assert why.sizes.any()
     for one in why[why.sizes > 0]:
-        scores, items = YieldingProblem(oracle, one.user).catalogue_without(one.removed).topk(2)
+        scores, items = AdaptedProblem(oracle, one.user).catalogue_without(one.removed).topk(2)
         assert items[0] == one.replacement
         assert one.margin == pytest.approx(float(scores[0] - scores[1]), abs=1e-3)
 
@@ -59,7 +59,7 @@ def test_every_set_puts_its_replacement_first(shape, backend):
 def test_sets_are_as_small_as_exhaustive_search_finds(device):
     model = converged_mf(SHORT)
     oracle, sizes = Oracle.of(model), cf.Explainer(model, margin=0, device=device).explain().sizes
-    smallest = np.array([YieldingProblem(oracle, user).smallest_size() or 0 for user in range(len(sizes))])
+    smallest = np.array([AdaptedProblem(oracle, user).smallest_size() or 0 for user in range(len(sizes))])
     assert (sizes[sizes > 0] >= smallest[sizes > 0]).all()
     assert np.mean(sizes == smallest) >= 0.9
 

@@ -10,7 +10,7 @@ import cfrec_fast as cf
 from cfrec_fast import progress
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain import claims
-from cfrec_fast.models import ncf_published
+from cfrec_fast.models.factor import ncf_published
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops import choose_device
 from oracle import Oracle, Ratings, adam_steps

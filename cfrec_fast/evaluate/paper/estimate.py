@@ -8,8 +8,8 @@ import torch
 from cfrec_fast import progress
 from cfrec_fast.evaluate.paper.experiments import Experiments
 from cfrec_fast.evaluate.paper.plan import Study
-from cfrec_fast.models import ncf_published, ncf_schedule
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor import ncf_published, ncf_schedule
 from cfrec_fast.models.retraining import retrain_each
 from cfrec_fast.ops.native import choose_device
 

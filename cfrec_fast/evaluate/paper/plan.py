@@ -9,10 +9,11 @@ import torch
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.paper.sources import Source
-from cfrec_fast.models import checks, ncf_published, ncf_schedule
+from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.fm import FM
-from cfrec_fast.models.ncf import NCF
+from cfrec_fast.models.factor import ncf_published, ncf_schedule
+from cfrec_fast.models.factor.fm import FM
+from cfrec_fast.models.factor.ncf import NCF
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.ncf_training import Trainer

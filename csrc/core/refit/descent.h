@@ -9,47 +9,49 @@
 namespace cfrec::CFREC_LEVEL {
 
 // One way to refit. A set has to convince several, because a search finds the errors of any single one.
-struct Opinion {
-  float yield;  // the share of their compliance by which the history's items give way
+struct Schedule {
+  float adaptation;  // the share of their leverage by which the history's items give way
   float softness;
   float rate;
   int steps;
 
-  // `opinions` is a host tensor with a row of these four numbers for each.
-  static Opinion read(const Arguments& args, int index) {
-    const float* row = args.pointer<float>("opinions") + 4 * index;
+  // `schedules` is a host tensor with a row of these four numbers for each.
+  static Schedule read(const Arguments& args, int index) {
+    const float* row = args.pointer<float>("schedules") + 4 * index;
     return {row[0], row[1], row[2], int(row[3])};
   }
 };
 
-// The rows' losses as the user feels them when each item yields, keeping their slopes at the trained vector:
-// slope(score) becomes trained + give·(slope(score) − trained), with give = 1/(1 + yield·compliance·bend).
-struct Yielding {
+// The rows' losses once each item has adapted to the user's move, keeping their slopes at the trained vector:
+// slope(score) becomes trained + give·(slope(score) − trained), give = 1/(1 + adaptation·item_leverage·bend).
+struct AdaptedLoss {
   float* present;  // 1 or 0 by row
   float *trained_slope, *softening;
   float *give, *fixed;  // for the present rows, the slope is fixed + give·slope(score)
 
-  CF_ANYWHERE Yielding(Scratch& scratch, int rows)
+  CF_ANYWHERE AdaptedLoss(Scratch& scratch, int rows)
       : present(scratch.take(rows)),
         trained_slope(scratch.take(rows)),
         softening(scratch.take(rows)),
         give(scratch.take(rows)),
         fixed(scratch.take(rows)) {}
 
-  // With `rows` linearised at the trained vector. `compliance` may be null.
-  CF_INLINE void begin(Team team, const Rows& rows, const float* compliance) const {
+  // With `rows` linearised at the trained vector. `item_leverage` may be null.
+  CF_INLINE void begin(Team team, const Rows& rows, const float* item_leverage) const {
     each(team, rows.first_extra(), [&](int r) CF_LAMBDA {
       trained_slope[r] = rows.slope[r];
-      softening[r] = compliance && r < rows.count ? compliance[r] * rows.bend[r] : 0.f;
+      softening[r] = item_leverage && r < rows.count ? item_leverage[r] * rows.bend[r] : 0.f;
     });
     fill(team, present, rows.count, 1.f);
   }
 
-  CF_INLINE Lanes give_at(float yield, int r) const { return 1.f / (1.f + yield * load(softening + r)); }
+  CF_INLINE Lanes give_at(float adaptation, int r) const {
+    return 1.f / (1.f + adaptation * load(softening + r));
+  }
 
-  CF_INLINE void apply(Team team, int rows, float yield, bool everyone = false) const {
+  CF_INLINE void apply(Team team, int rows, float adaptation, bool everyone = false) const {
     each_lanes(team, rows, [&](int r) CF_LAMBDA {
-      const Lanes here = everyone ? splat(1.f) : load(present + r), share = give_at(yield, r);
+      const Lanes here = everyone ? splat(1.f) : load(present + r), share = give_at(adaptation, r);
       store(give + r, here * share);
       store(fixed + r, here * load(trained_slope + r) * (1.f - share));
     });
@@ -70,15 +72,15 @@ struct Descent {
 
   // From rows.vector, with `interactions` present. If `anchored`, a linear term makes that vector stationary
   // while all rows are present, so that a model that has not converged moves only because of the removal.
-  CF_FUNCTION void run(Team team, const Rows& rows, const Yielding& loss, Opinion opinion, int interactions,
-                       bool anchored) const {
+  CF_FUNCTION void run(Team team, const Rows& rows, const AdaptedLoss& loss, Schedule schedule,
+                       int interactions, bool anchored) const {
     const Problem& problem = rows.problem;
     const int size = problem.head.size;
-    const ReluSlope relu = problem.relu(opinion.softness);
+    const ReluSlope relu = problem.relu(schedule.softness);
     copy(team, point, rows.vector, size);
     fill(team, anchor, size, 0.f);
-    for (int step = anchored ? -1 : 0; step < opinion.steps; ++step) {
-      if (step <= 0) loss.apply(team, rows.count, opinion.yield, step < 0);
+    for (int step = anchored ? -1 : 0; step < schedule.steps; ++step) {
+      if (step <= 0) loss.apply(team, rows.count, schedule.adaptation, step < 0);
       const float penalty = problem.penalty(step < 0 ? rows.count / problem.per : interactions);
       find_gradient(team, rows, loss, relu, penalty);
       if (step < 0) {
@@ -87,7 +89,7 @@ struct Descent {
       }
       each_lanes(team, size,
                  [&](int k) CF_LAMBDA { store(direction + k, combine(gradient, size, inverse, k)); });
-      const float scheduled = opinion.rate * 0.5f * (1.f + cosf(3.14159265f * step / opinion.steps));
+      const float scheduled = schedule.rate * 0.5f * (1.f + cosf(3.14159265f * step / schedule.steps));
       const float bending = bending_along_direction(team, rows, loss, penalty);
       if (!(bending > 0.f)) break;
       const float length = least(scheduled, dot(gradient, direction, size) / bending);
@@ -97,7 +99,7 @@ struct Descent {
   }
 
  private:
-  CF_INLINE void find_gradient(Team team, const Rows& rows, const Yielding& loss, ReluSlope relu,
+  CF_INLINE void find_gradient(Team team, const Rows& rows, const AdaptedLoss& loss, ReluSlope relu,
                                float penalty) const {
     const Problem& problem = rows.problem;
     const Head& head = problem.head;
@@ -127,7 +129,7 @@ struct Descent {
   }
 
   // vᵀAv
-  CF_INLINE float bending_along_direction(Team team, const Rows& rows, const Yielding& loss,
+  CF_INLINE float bending_along_direction(Team team, const Rows& rows, const AdaptedLoss& loss,
                                           float penalty) const {
     const Problem& problem = rows.problem;
     const Head& head = problem.head;

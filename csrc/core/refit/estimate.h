@@ -10,19 +10,19 @@ namespace cfrec::CFREC_LEVEL {
 
 struct RefitSettings {
   Problem problem;
-  const float *compliance, *looseness;
-  Opinion opinions[2];
-  int opinion_count;
+  const float *item_leverage, *item_variance;
+  Schedule schedules[2];
+  int schedule_count;
   bool anchored;
   Margin margin;
   float temperature, overshoot;
 
   explicit RefitSettings(const Arguments& args)
       : problem(args),
-        compliance(args.pointer<float>("compliance")),
-        looseness(args.pointer<float>("looseness")),
-        opinions{Opinion::read(args, 0), Opinion::read(args, args.size("opinions", 0) - 1)},
-        opinion_count(args.size("opinions", 0)),
+        item_leverage(args.pointer<float>("item_leverage")),
+        item_variance(args.pointer<float>("item_variance")),
+        schedules{Schedule::read(args, 0), Schedule::read(args, args.size("schedules", 0) - 1)},
+        schedule_count(args.size("schedules", 0)),
         anchored(args.number("anchored")),
         margin{float(args.number("margin")), float(args.number("margin_share")),
                float(args.number("margin_share_of_one"))},
@@ -43,7 +43,7 @@ struct Estimate {
   float *trained_scores, *pool_work, *amplified, *moved;
   LinearModel linear;
   Descent descent;
-  Yielding loss;
+  AdaptedLoss loss;
   Rows rows;
   Cholesky factor;
 
@@ -75,8 +75,9 @@ struct Estimate {
     rows.gather_all(team, user, pool, pool_size);
     rows.linearise(team, rows.vector, relu(), pool_size);
     copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
-    loss.begin(team, rows, settings.compliance ? settings.compliance + problem.begin[user] * per() : nullptr);
-    if (kExact && settings.looseness) find_amplification(team, user);
+    loss.begin(team, rows,
+               settings.item_leverage ? settings.item_leverage + problem.begin[user] * per() : nullptr);
+    if (kExact && settings.item_variance) find_amplification(team, user);
     const float condition = factor_system(team);
     if constexpr (!kExact) factor.invert(team, descent.inverse, linear.z);
     linear.begin(team, factor, rows.columns);
@@ -131,9 +132,9 @@ struct Estimate {
     if (returning >= 0) mark(team, returning, -1.f);
     const Columns& columns = rows.columns;
     Verdict verdict{kInfinity, kInfinity};
-    for (int i = 0; i < settings.opinion_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
+    for (int i = 0; i < settings.schedule_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
          ++i) {
-      descent.run(team, rows, loss, settings.opinions[i], length - absent, settings.anchored);
+      descent.run(team, rows, loss, settings.schedules[i], length - absent, settings.anchored);
       if (i == 0) copy(team, moved, descent.point, size());
       columns.head.lift_vector(team, descent.point, columns.lifted);
       each_lanes(team, linear.pool,
@@ -176,14 +177,14 @@ struct Estimate {
   }
 
   // When the vector moves, each residual turns its item's factors after it, which draws the vector further.
-  // That cancels about Σ slope²·looseness of λ, so a real retraining moves further than the user problem
+  // That cancels about Σ slope²·item_variance of λ, so a real retraining moves further than the user problem
   // does.
   CF_INLINE void find_amplification(Team team, int64_t user) {
     const int32_t* items = settings.problem.rows + settings.problem.begin[user];
     const float cancelled = sum(team, length, [&](int r) CF_LAMBDA {
       const Lanes slope = load(rows.slope + r);
       return slope * slope * per_lane([&](int lane) CF_LAMBDA {
-               return settings.looseness[items[least(r + lane, length - 1)]];
+               return settings.item_variance[items[least(r + lane, length - 1)]];
              });
     });
     const float share = cancelled / settings.problem.penalty(length);
@@ -216,7 +217,7 @@ struct Estimate {
     return {goal.judge(scores, trained_scores, margin).lead, verdict.surplus};
   }
 
-  CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.opinions[0].softness); }
+  CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.schedules[0].softness); }
 
   CF_INLINE void mark(Team team, int interaction, float sign) {
     absent += int(sign);
@@ -228,7 +229,8 @@ struct Estimate {
   CF_FUNCTION float factor_system(Team team) const {
     const Problem& problem = settings.problem;
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      const Lanes give = loss.give_at(settings.opinions[0].yield, r), trained = load(loss.trained_slope + r);
+      const Lanes give = loss.give_at(settings.schedules[0].adaptation, r),
+                  trained = load(loss.trained_slope + r);
       store(linear.start_value + r, trained + give * (load(rows.slope + r) - trained));
       store(linear.weight + r, give * load(rows.bend + r));
       store(descent.pull + r, give * load(rows.bend + r) * load(loss.present + r));

@@ -60,7 +60,6 @@ struct RefitSearch {
     if (items < (subject ? k + 1 : 2)) return answers.put(team, user, kNoCandidates);
     if (length == 0) return answers.put(team, user, kNoHistory);
     if (!work.estimate.begin(team, user, own, items)) return answers.put(team, user, kFailed);
-    answers.put(team, user, kNone);
     answers.mark_removable(team, work.removable, settings.problem.begin[user], length);
 
     const int goals = subject ? 1 : least(k, items) - 1;
@@ -77,13 +76,15 @@ struct RefitSearch {
       easiest = least(easiest, size);
       once(team, [&]() CF_LAMBDA { work.promise[i] = -float(size); });
     }
+    bool at_limit = false;
     for (int turn = 0; turn < goals; ++turn) {
       const Best next = arg_max(
           team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
       once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
       pursue(team, work, user, goal(next.position));
+      at_limit |= work.size == answers.max_size && work.size < length - 1;
     }
-    if (work.best_size == 0) return;
+    if (work.best_size == 0) return answers.put(team, user, at_limit ? kAtLimit : kNone);
     work.estimate.vector_of(team, work.best_state, moved + user * settings.problem.head.size);
     once(team, [&]() CF_LAMBDA { surplus[user] = work.best.surplus; });
   }

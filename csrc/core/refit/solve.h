@@ -9,20 +9,20 @@ struct RefitVector {
   static constexpr Seating kSeating{.teams = 4, .groups = 4};
 
   Problem problem;
-  const float* compliance;
+  const float* item_leverage;
   const uint8_t* absent;  // by interaction; may be null
   float* moved;
-  Opinion opinion;
+  Schedule schedule;
   int rounds;  // each builds the system anew where the last one ended
   bool anchored;
   bool whole_system;  // precondition with the absent rows too, as the search does, to end where it ends
 
   explicit RefitVector(const Arguments& args)
       : problem(args),
-        compliance(args.pointer<float>("compliance")),
+        item_leverage(args.pointer<float>("item_leverage")),
         absent(args.pointer<uint8_t>("absent")),
         moved(args.pointer<float>("moved")),
-        opinion(Opinion::read(args, 0)),
+        schedule(Schedule::read(args, 0)),
         rounds(args.number("rounds")),
         anchored(args.number("anchored")),
         whole_system(args.number("whole_system")) {}
@@ -31,14 +31,14 @@ struct RefitVector {
 
   struct Work {
     Descent descent;
-    Yielding loss;
+    AdaptedLoss loss;
     Rows rows;
     Cholesky factor;
     Matrix spare;
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
     const int size = problem.head.size, rows = length * problem.per;
-    Work work{Descent(scratch, problem.head, rows), Yielding(scratch, rows), Rows(scratch, problem, rows),
+    Work work{Descent(scratch, problem.head, rows), AdaptedLoss(scratch, rows), Rows(scratch, problem, rows),
               Cholesky(scratch, size), scratch.matrix(size, size)};
     work.descent.inverse = scratch.matrix(size, size);
     return work;
@@ -48,11 +48,11 @@ struct RefitVector {
     const int size = problem.head.size;
     const int64_t begin = problem.begin[user];
     Rows& rows = work.rows;
-    const Yielding& loss = work.loss;
+    const AdaptedLoss& loss = work.loss;
     rows.gather_all(team, user, nullptr, 0);
     for (int round = 0; round < rounds; ++round) {
-      rows.linearise(team, rows.vector, problem.relu(opinion.softness));
-      loss.begin(team, rows, compliance ? compliance + begin * problem.per : nullptr);
+      rows.linearise(team, rows.vector, problem.relu(schedule.softness));
+      loss.begin(team, rows, item_leverage ? item_leverage + begin * problem.per : nullptr);
       if (absent)
         each(team, rows.count, [&](int r) CF_LAMBDA { loss.present[r] = !absent[begin + r / problem.per]; });
       const int interactions =
@@ -62,7 +62,7 @@ struct RefitVector {
       float* weight = work.descent.pull;
       each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
         store(weight + r, (whole_system ? splat(1.f) : load(loss.present + r)) *
-                              loss.give_at(opinion.yield, r) * load(rows.bend + r));
+                              loss.give_at(schedule.adaptation, r) * load(rows.bend + r));
       });
       problem.start_system(team, work.factor.u);
       rows.add_to(team, work.factor.u, weight);
@@ -70,7 +70,7 @@ struct RefitVector {
           team, work.factor.u,
           problem.penalty(whole_system ? problem.length[user] : interactions) + problem.damping);
       work.factor.invert(team, work.descent.inverse, work.spare);
-      work.descent.run(team, rows, loss, opinion, interactions, anchored);
+      work.descent.run(team, rows, loss, schedule, interactions, anchored);
       copy(team, rows.vector, work.descent.point, size);
     }
     copy(team, moved + user * size, rows.vector, size);

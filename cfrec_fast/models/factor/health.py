@@ -9,7 +9,7 @@ from torch import Tensor
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import TrainingError
 from cfrec_fast.models.base import Weights
-from cfrec_fast.models.scorer import Scorer
+from cfrec_fast.models.factor.scorer import Scorer
 
 log = logging.getLogger("cfrec_fast")
 

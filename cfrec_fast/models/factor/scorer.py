@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.ops.catalogue import Catalogue, Prospects
+from cfrec_fast.ops.catalogue import Catalogue, ScoreBounds
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.refit import Refit
 
@@ -47,12 +47,12 @@ class Scorer:
         return self.users.vectors.mean(0, keepdim=True, dtype=torch.float64).float()
 
     @cached_property
-    def _prospects(self) -> Prospects:
-        return Prospects(self.users)
+    def _bounds(self) -> ScoreBounds:
+        return ScoreBounds(self.users)
 
     @cached_property
     def _whole_catalogue(self) -> Catalogue:
-        return Catalogue(self._prospects)
+        return Catalogue(self._bounds)
 
     def catalogue(self, candidates: Tensor | None = None) -> Catalogue:
         if candidates is None:
@@ -60,7 +60,7 @@ class Scorer:
         # A service or a job in shards asks with the same candidates many times.
         latest, candidates = self._latest, candidates.to(self.users.device)
         if latest is None or not torch.equal(latest[0], candidates):
-            latest = self._latest = candidates, Catalogue(self._prospects, candidates)
+            latest = self._latest = candidates, Catalogue(self._bounds, candidates)
         return latest[1]
 
     @cached_property

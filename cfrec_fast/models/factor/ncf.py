@@ -14,11 +14,12 @@ from torch import Tensor
 from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
-from cfrec_fast.models import checks, health, ncf_published, ncf_schedule
+from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
-from cfrec_fast.models.ncf_pruning import live_part
+from cfrec_fast.models.factor import health, ncf_published, ncf_schedule
+from cfrec_fast.models.factor.ncf_pruning import live_part
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.ncf_batches import Batches

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from cfrec_fast import progress
-from cfrec_fast.models import health
 from cfrec_fast.models.base import Weights
+from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from cfrec_fast.models import ncf_schedule
 from cfrec_fast.models.base import Weights
+from cfrec_fast.models.factor import ncf_schedule
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.models import checks, health
+from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
-from cfrec_fast.models.fm_average import ScoreAverage
-from cfrec_fast.models.fm_data import SIDES, chain_data, feature_tensors, user_loadings
+from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.fm_average import ScoreAverage
+from cfrec_fast.models.factor.fm_data import SIDES, chain_data, feature_tensors, user_loadings
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.gibbs import Chain, state_shapes
 from cfrec_fast.ops.head import Head, with_column

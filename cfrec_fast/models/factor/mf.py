@@ -9,10 +9,11 @@ from torch import Tensor
 
 from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.models import checks, health
+from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.models.scorer import Scorer
 from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.problems import Loss, Problems

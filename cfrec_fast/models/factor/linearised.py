@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.lookups import Forward
-from cfrec_fast.adapters.objectives import packed, row_spans
+from cfrec_fast.models.factor.lookups import Forward
+from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.ops import native
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Problems
@@ -91,9 +91,9 @@ class ModuleProblems(Problems):
         for which in self.pieces():
             self[which].linearised()[0].grams(out[int(which[0]) : int(which[-1]) + 1])
 
-    def compliance(self, destination: Tensor, out: Tensor, looseness: Tensor | None = None) -> None:
+    def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         for which in self.pieces():
-            self[which].linearised()[0].compliance(destination[self.spans[which].indices()], out)
+            self[which].linearised()[0].leverage(destination[self.spans[which].indices()], out)
 
 
 def in_pieces(problems: Problems, rows: Tensor) -> tuple[Tensor, ...]:

@@ -1,0 +1,1 @@
+"""Models that give each user a vector of their own."""
