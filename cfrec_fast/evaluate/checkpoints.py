@@ -61,4 +61,4 @@ def _read(path: Path, device: torch.device) -> Seen | None:
         tensors, _ = storage.read(path)
     except ModelFileError:  # missing or damaged: retrain
         return None
-    return Seen(**{name: tensor.to(device, copy=True) for name, tensor in tensors.items()})
+    return Seen(**{name: tensor.to(device) for name, tensor in tensors.items()})

@@ -2,14 +2,27 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
+
+Value = TypeVar("Value")
+
+
+def optional(check: Callable[..., Value], name: str, value: Any, **options: Any) -> Value | None:
+    return None if value is None else check(name, value, **options)
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    match value:
+        case [numbers.Real() as low, numbers.Real() as high] if 0 < float(high) - float(low) < math.inf:
+            return float(low), float(high)
+    raise InputError(f"{name} must be a lower and a higher number, such as (1, 5), not {value!r}.")
 
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> float:

@@ -37,11 +37,11 @@ def write(
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors, mapped into memory, and the description."""
+    """The tensors and the description. Not mapped, or they would change with the file."""
     if not (file := Path(path).expanduser()).is_file():
         raise ModelFileError(f"There is no model file {path}.")
     try:
-        with safe_open(file, "pt") as opened:
+        with safe_open(file, "pt", backend="pread") as opened:
             if "cfrec_fast" not in (opened.metadata() or {}):
                 raise ModelFileError(
                     f"{path} was not saved by cfrec_fast. For bare weights, use from_weights."

@@ -50,11 +50,25 @@ def test_round_trip_of_any_shape(tmp_path, dim, hidden, seed):
     assert_same(cf.load(saved(model, tmp_path)), model)
 
 
-def test_saving_over_a_loaded_model(tmp_path):
+def test_what_was_read_does_not_depend_on_its_file(tmp_path):
     model = fitted("MF")
-    loaded = cf.load(saved(model, tmp_path))
-    saved(random_model(SMALL[0]), tmp_path)
+    why = cf.Explainer(model).explain()
+    why.write(tmp_path / "why.parquet")
+    loaded, read = cf.load(saved(model, tmp_path)), cf.read_explanations(tmp_path / "why.parquet")
+    for path in tmp_path.iterdir():
+        path.write_bytes(bytes(path.stat().st_size))  # in place, as cp does
     assert_same(loaded, model)
+    assert read == why
+
+
+@pytest.mark.parametrize("form", [torch.clone, lambda tensor: tensor.numpy().copy()])
+def test_a_model_does_not_depend_on_the_callers_weights(form):
+    model = fitted("MF")
+    weights = {name: form(tensor) for name, tensor in model.weights.items()}
+    adopted = cf.MF.from_weights(model.data, weights, regularization=model.regularization)
+    for tensor in weights.values():
+        tensor[...] = 0
+    torch.testing.assert_close(adopted.weights, model.weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"user,item\n1,2\n", pickle.dumps({"user": [1.0]})])

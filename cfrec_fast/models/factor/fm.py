@@ -15,8 +15,9 @@ from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.fm_average import ScoreAverage
 from cfrec_fast.models.factor.fm_data import SIDES, chain_data, feature_tensors, user_loadings
+from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.ops.gibbs import Chain, state_shapes
+from cfrec_fast.ops.gibbs import Chain, ChainData, state_shapes
 from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.posterior import Posterior, SampledProblems
@@ -111,19 +112,20 @@ class FM(Model):
         user_features: Any = None,
     ) -> Self:
         """Features come from `read_item_features` or `read_user_features`, or are matrices by ID."""
-        rows = Rows.of(checks.interactions(data), choose_device(device))
+        checks.interactions(data)
         given = {
             **feature_tensors("user", user_features, data.n_users),
             **feature_tensors("item", item_features, data.n_items),
-            "mean": torch.tensor(data.values.mean(dtype="float64"), dtype=torch.float32),
-            "spread": torch.tensor(health.rating_spread(data), dtype=torch.float32),
+            **_moments(data),
         }
+        chosen = choose_device(device)
+        given = {name: tensor.to(chosen) for name, tensor in given.items()}
         with torch_on_one_thread():
-            weights = self._train(rows, {name: tensor.to(rows.device) for name, tensor in given.items()})
+            weights = self._train(_in_stars(data, given, chosen)[0], given)
         return self.adopt(data, weights)
 
-    def _train(self, rows: Rows, given: Weights) -> Weights:
-        chain = Chain(chain_data(rows, given), self.dim, _seed(self.seed))
+    def _train(self, data: ChainData, given: Weights) -> Weights:
+        chain = Chain(data, self.dim, _seed(self.seed))
         chain.run(self.burn_in)
         average, samples = ScoreAverage(_RANK_PER_DIM * self.dim), []
         for kept in range(1, self.samples + 1):
@@ -142,8 +144,8 @@ class FM(Model):
         """`warm` and `scratch` run a fresh chain with another seed; `continued` runs the trained one on."""
         if protocol not in ("warm", "scratch", "continued"):
             raise unknown_protocol(self, protocol, "warm", "scratch", "continued")
-        rows, trained = Rows.of(self.data, device), self.weights_on(device)
-        data, source = chain_data(rows, trained), rows.by_item.source
+        trained = self.weights_on(device)
+        data, source = _in_stars(self.data, trained, device)
         state = _under("chain", trained)
 
         def run(dropped: Tensor) -> Iterator[Weights]:
@@ -162,6 +164,19 @@ class FM(Model):
                 yield average.weights(trained["mean"], trained["spread"])
 
         return Retrainer(run, bytes_each=len(self.data))
+
+
+def _moments(data: Interactions) -> Weights:
+    moments = {"mean": data.values.mean(dtype="float64"), "spread": health.rating_spread(data)}
+    return {name: torch.tensor(value, dtype=torch.float32) for name, value in moments.items()}
+
+
+def _in_stars(data: Interactions, features: Weights, device: torch.device) -> tuple[ChainData, Tensor]:
+    """What the chain reads, the same on any scale of ratings, and where its rows by item stand by user."""
+    stars = Scale.of(data).in_stars(data)
+    rows = Rows.of(stars, device)
+    assert rows.by_item.source is not None
+    return chain_data(rows, {**features, **_moments(stars)}), rows.by_item.source
 
 
 def _under(group: str, weights: Weights) -> dict[str, Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,9 @@ Masks = tuple[Tensor | None, Tensor | None]
 """The interactions that a retraining lacks, by user and by item."""
 
 WARM_SWEEPS = 12
+_ALPHA = 2.0
 _MOST_SWEEPS = 300
+_MOST_STEPS_TO_MEDIAN = 4096
 _ROUGH_SWEEPS = 5
 _RELAXATION = 1.6
 _SETTLED = 2e-4
@@ -34,7 +37,8 @@ class ImplicitMF(Model):
 
     A pair with a count has t = 1 and the confidence c = 1 + alpha·log(1 + count), or with
     `confidence="linear"` c = 1 + alpha·count. Every other pair has t = 0 and c = 1.
-    By default `regularization` follows the data, and training runs until the scores stand still.
+    A count is a value divided by `count_unit`. By default that and `regularization` follow the data, and
+    training runs until the scores stand still.
     """
 
     kind = "implicit-mf"
@@ -45,25 +49,27 @@ class ImplicitMF(Model):
         regularization: float | None = None,
         seed: int = 0,
         *,
-        alpha: float = 2.0,
+        alpha: float = _ALPHA,
         confidence: str = "log",
         sweeps: int | None = None,
+        count_unit: float | None = None,
     ) -> None:
         self.dim = limits.check("dim", dim)
-        self._asked = self.regularization = (
-            None if regularization is None else checks.positive("regularization", regularization)
-        )
+        self._asked = self.regularization = checks.optional(checks.positive, "regularization", regularization)
         self.seed = checks.whole("seed", seed, least=0)
         self.alpha = checks.positive("alpha", alpha, or_zero=True)
         if confidence not in ("log", "linear"):
             raise InputError(f"confidence must be 'log' or 'linear', not {confidence!r}.")
         self.confidence = confidence
-        self.sweeps = None if sweeps is None else checks.whole("sweeps", sweeps)
+        self.sweeps = checks.optional(checks.whole, "sweeps", sweeps)
+        self._asked_unit = checks.optional(checks.positive, "count_unit", count_unit)
+        self.count_unit = self._asked_unit or 1.0
 
     @property
     def settings(self) -> dict[str, Any]:
         names = ("dim", "regularization", "seed", "alpha", "confidence", "sweeps")
-        return {name: getattr(self, name) for name in names}
+        own = ["count_unit"] * (self.count_unit != 1)
+        return {name: getattr(self, name) for name in (*names, *own)}
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         return {"user": (data.n_users, self.dim), "item": (data.n_items, self.dim)}
@@ -80,6 +86,7 @@ class ImplicitMF(Model):
     def _confidences(self, counts: Tensor) -> Tensor:
         if len(counts) and (least := float(counts.min())) < 0:
             raise InputError(f"ImplicitMF reads values as counts, but one is {least:g}. For ratings, use MF.")
+        counts = counts / self.count_unit
         return 1 + self.alpha * (counts.double().log1p().float() if self.confidence == "log" else counts)
 
     def _loss(self, side: Side) -> Loss:
@@ -90,9 +97,12 @@ class ImplicitMF(Model):
         if not data.values.any():
             raise InputError("Every count is 0, so there is nothing to learn from.")
         trained = ImplicitMF(**self.settings)
-        trained.regularization = self._asked or self._usual_regularization(data, rows)
+        # Settings that the caller chose were chosen for the values as they stand.
+        is_default = (self._asked, self.alpha, self.confidence) == (None, _ALPHA, "log")
+        trained.count_unit = self._asked_unit or (_count_unit(data.values) if is_default else 1.0)
+        trained.regularization = self._asked or trained._usual_regularization(data, rows)
         weights = trained._train(rows)
-        self.regularization = trained.regularization
+        self.regularization, self.count_unit = trained.regularization, trained.count_unit
         self.adopt(data, weights).replayable = True
         return self
 
@@ -140,6 +150,13 @@ class ImplicitMF(Model):
                 yield weights
 
         return Retrainer(run, bytes_each=len(self.data))
+
+
+def _count_unit(values: np.ndarray) -> float:
+    """The step between the values, which is 1 for counts. Measurements have none, and take their median."""
+    positive = values[values > 0]
+    step, median = np.diff(np.unique(positive), prepend=0).min(), np.median(positive)
+    return float(f"{step if median <= _MOST_STEPS_TO_MEDIAN * step else median:.4g}")
 
 
 def confidence_loss(side: Side, confidences: Tensor, regularization: float) -> Loss:

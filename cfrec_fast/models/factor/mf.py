@@ -13,6 +13,7 @@ from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device
@@ -33,7 +34,8 @@ _OTHER = {"user": "item", "item": "user"}
 class MF(Model):
     """Minimises Σ r² + regularization·‖factors and biases‖² around the mean rating.
 
-    By default `dim` and `regularization` follow the data, and training runs until the scores stand still.
+    `bias_regularization` gives the biases a penalty of their own. By default `dim` and both penalties follow
+    the data, and training runs until the scores stand still.
     """
 
     kind = "mf"
@@ -45,14 +47,15 @@ class MF(Model):
         seed: int = 0,
         *,
         sweeps: int | None = None,
+        bias_regularization: float | None = None,
     ) -> None:
         self.dim = _ROOMY_DIM if dim is None else limits.check("dim", dim)
-        self.regularization = (
-            None if regularization is None else checks.positive("regularization", regularization)
-        )
-        self._asked = {"dim": dim, "regularization": regularization}
+        self.regularization = checks.optional(checks.positive, "regularization", regularization)
+        on_biases = checks.optional(checks.positive, "bias_regularization", bias_regularization)
+        self.bias_regularization = on_biases or self.regularization
+        self._asked = dim, self.regularization, self.bias_regularization
         self.seed = checks.whole("seed", seed, least=0)
-        self.sweeps = None if sweeps is None else checks.whole("sweeps", sweeps)
+        self.sweeps = checks.optional(checks.whole, "sweeps", sweeps)
 
     @classmethod
     def from_weights(cls, data: Interactions, weights: Any, *, regularization: float) -> Self:
@@ -65,7 +68,13 @@ class MF(Model):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("dim", "regularization", "seed", "sweeps")}
+        own = ["bias_regularization"] * (self.bias_regularization != self.regularization)
+        return {name: getattr(self, name) for name in ("dim", "regularization", "seed", "sweeps", *own)}
+
+    @property
+    def _bias_feature(self) -> float:
+        """A bias that meets this in place of 1 has its own penalty, in a vector that has only one."""
+        return ((self.regularization or 1.0) / (self.bias_regularization or 1.0)) ** 0.5
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         users, items = data.n_users, data.n_items
@@ -87,26 +96,29 @@ class MF(Model):
         return self._problems(weights, "item", rows.by_item)
 
     def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
-        """A vector is [factors, bias], and it meets the other side's [factors, 1]."""
-        other = _OTHER[own]
-        vectors = with_column(weights[own], weights[f"{own}_bias"])
-        head = Head.dot(with_column(weights[other], 1.0), weights[f"{other}_bias"] + weights["mean"])
+        """A vector is [factors, bias/feature], and it meets the other side's [factors, feature]."""
+        other, feature = _OTHER[own], self._bias_feature
+        vectors = with_column(weights[own], weights[f"{own}_bias"] / feature)
+        head = Head.dot(with_column(weights[other], feature), weights[f"{other}_bias"] + weights["mean"])
         spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
         return Problems(vectors, spans, head, Loss(side.others, side.values, self.regularization or 0.0))
 
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
         rows = Rows.of(checks.interactions(data), choose_device(device))
-        spread = health.rating_spread(data)
-        dim = self._asked["dim"] or (_ROOMY_DIM if len(data) < _LARGE_DATA else _ROOMY_DIM // 2)
-        trained, asked = MF(int(dim), seed=self.seed, sweeps=self.sweeps), self._asked["regularization"]
+        spread, star = health.rating_spread(data), Scale.of(data).star
+        dim, asked, on_biases = self._asked
+        dim = dim or (_ROOMY_DIM if len(data) < _LARGE_DATA else _ROOMY_DIM // 2)
+        trained = MF(dim, seed=self.seed, sweeps=self.sweeps)
 
         def train(factor: float, _last_try: bool) -> Scorer:
-            usual = factor * spread * _usual_regularization(rows, trained.dim)
-            trained.regularization = float(asked or f"{usual:.3g}")
+            usual = float(f"{factor * spread / star * _usual_regularization(rows, trained.dim):.3g}")
+            # Biases grow like the ratings, and factors like their root.
+            trained.regularization, trained.bias_regularization = asked or usual * star, on_biases or usual
             return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
 
         health.train_until_personal(train, spread, penalty="regularization", may_mend=asked is None)
         self.dim, self.regularization = trained.dim, trained.regularization
+        self.bias_regularization = trained.bias_regularization
         self.adopt(data, trained.weights).replayable = True
         return self
 
@@ -151,7 +163,8 @@ class MF(Model):
             moved = self._problems(weights, own, side, replicas).newton_step(
                 relaxation=relaxation, replicas=replicas, dropped=mask
             )
-            weights = {**weights, own: moved[:, : self.dim], f"{own}_bias": moved[:, self.dim]}
+            biases = moved[:, self.dim] * self._bias_feature
+            weights = {**weights, own: moved[:, : self.dim], f"{own}_bias": biases}
         return weights
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:

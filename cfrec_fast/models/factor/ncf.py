@@ -19,6 +19,7 @@ from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unkno
 from cfrec_fast.models.factor import health, ncf_published, ncf_schedule
 from cfrec_fast.models.factor.ncf_pruning import live_part
 from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.factor.stars import FIVE_STAR_SPREAD, Scale
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
@@ -26,15 +27,14 @@ from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer
 from cfrec_fast.ops.problems import Loss, Problems
 
-_FIVE_STAR_SPREAD = 1.1
-
 
 class NCF(Model):
     """Minimises mean(r²) + ½·weight_decay·‖weights‖² + ½·embedding_decay·‖embeddings‖² with Adam.
 
     By default the decays follow the data, and training runs until the recommendations stand still.
     With `steps`, it takes exactly that many steps at a constant rate, on batches of `batch_size` or on all
-    the data. `gmf_rank` holds all but that many dimensions of the GMF half at zero.
+    the data. `gmf_rank` holds all but that many dimensions of the GMF half at zero. Adam works in stars,
+    with the two values of `rating_scale` as one and five; weights and decays are in the ratings' own unit.
     """
 
     kind = "ncf"
@@ -51,6 +51,7 @@ class NCF(Model):
         batch_size: int | None = None,
         learning_rate: float | None = None,
         gmf_rank: int | None = None,
+        rating_scale: tuple[float, float] | None = None,
     ) -> None:
         self.dim = limits.check("dim", dim)
         if hidden is None:
@@ -59,20 +60,16 @@ class NCF(Model):
             raise InputError(f"hidden must list the width of each layer, such as (16, 8), not {hidden!r}.")
         limits.check("layers", len(hidden))
         self.hidden = tuple(limits.check("hidden width", width) for width in hidden)
-        self.weight_decay = (
-            None if weight_decay is None else checks.positive("weight_decay", weight_decay, or_zero=True)
-        )
-        self.embedding_decay = (
-            None if embedding_decay is None else checks.positive("embedding_decay", embedding_decay)
-        )
+        self.weight_decay = checks.optional(checks.positive, "weight_decay", weight_decay, or_zero=True)
+        self.embedding_decay = checks.optional(checks.positive, "embedding_decay", embedding_decay)
         self._asked = (self.weight_decay, self.embedding_decay)
         self.seed = checks.whole("seed", seed, least=0)
-        self.steps = None if steps is None else checks.whole("steps", steps, least=0)
-        self.batch_size = None if batch_size is None else checks.whole("batch_size", batch_size)
-        self.learning_rate = (
-            None if learning_rate is None else checks.positive("learning_rate", learning_rate)
-        )
-        self._asked_rank = self.gmf_rank = None if gmf_rank is None else limits.check("dim", gmf_rank)
+        self.steps = checks.optional(checks.whole, "steps", steps, least=0)
+        self.batch_size = checks.optional(checks.whole, "batch_size", batch_size)
+        self.learning_rate = checks.optional(checks.positive, "learning_rate", learning_rate)
+        self._asked_rank = self.gmf_rank = checks.optional(limits.check, "dim", gmf_rank)
+        self._asked_scale = checks.optional(checks.interval, "rating_scale", rating_scale)
+        self.rating_scale = Scale(*self._asked_scale or ())
 
     @classmethod
     def from_weights(
@@ -94,7 +91,9 @@ class NCF(Model):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in signature(NCF).parameters}
+        settings = {name: getattr(self, name) for name in signature(NCF).parameters}
+        scale = settings.pop("rating_scale")
+        return settings if scale == Scale() else {**settings, "rating_scale": tuple(scale)}
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         """`layers.0` reads [user_mlp, item_mlp], and `out` reads [last hidden, user_gmf·item_gmf]."""
@@ -141,19 +140,33 @@ class NCF(Model):
         return Problems(vectors, side.spans, head, Loss(side.others, side.values, penalty))
 
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
-        rows = Rows.of(checks.interactions(data), choose_device(device))
-        spread = health.rating_spread(data)
-        trained = NCF(**self.settings)
+        scale = Scale.of(checks.interactions(data))
+        if self._asked_scale or self.steps is not None or self.learning_rate:
+            scale = Scale(*self._asked_scale or ())
+        trained = self._in_stars(scale, self._asked, self._asked_rank)
+        trained._fit(scale.in_stars(data), choose_device(device))
+        self.weight_decay, self.embedding_decay = (
+            asked or decay * factor
+            for asked, decay, factor in zip(
+                self._asked, trained._decays, self._on_decays(scale.star), strict=True
+            )
+        )
+        self.gmf_rank, self.rating_scale = trained.gmf_rank, scale
+        self.adopt(data, self._rescaled(trained.weights, scale.star, scale.zero)).replayable = True
+        return self
+
+    def _fit(self, data: Interactions, device: torch.device) -> None:
+        rows, spread = Rows.of(data, device), health.rating_spread(data)
 
         def train(factor: float, last_try: bool) -> Scorer:
             usual = (float(f"{factor * decay:.3g}") for decay in self._usual_decays(data, spread))
-            trained.weight_decay, trained.embedding_decay = (
+            self.weight_decay, self.embedding_decay = (
                 default if asked is None else asked for asked, default in zip(self._asked, usual, strict=True)
             )
             # Once the decays are low enough for one weak taste, they let much noise live too.
-            trained.gmf_rank = self._asked_rank or (None if factor == 1 else math.ceil(0.7 / factor))
-            trained.adopt(data, trained._initial_weights(data, spread))
-            return trained.adopt(data, trained._train(rows, spread, last_try)).scorer(rows.device)
+            self.gmf_rank = self._asked_rank or (None if factor == 1 else math.ceil(0.7 / factor))
+            self.adopt(data, self._initial_weights(data, spread))
+            return self.adopt(data, self._train(rows, spread, last_try)).scorer(rows.device)
 
         if self.steps is None:
             health.train_until_personal(
@@ -161,26 +174,50 @@ class NCF(Model):
             )
         else:
             train(1.0, True)
-        self.weight_decay, self.embedding_decay = trained.weight_decay, trained.embedding_decay
-        self.gmf_rank = trained.gmf_rank
-        self.adopt(data, trained.weights).replayable = True
-        return self
 
-    def _scales(self, spread: float) -> tuple[float, float]:
-        """The factors on weights and on embeddings that turn a five-star model into one of this spread."""
-        of_weights = _stars(spread) ** (1 / (2 * len(self.hidden) + 1))
+    @property
+    def _decays(self) -> tuple[float, float]:
+        return self.weight_decay or 0.0, self.embedding_decay or 0.0
+
+    def _in_stars(self, scale: Scale, decays: Sequence[float | None], gmf_rank: int | None) -> "NCF":
+        """The untrained model that has the same optimum on ratings in stars."""
+        settings: dict[str, Any] = self.settings | {"gmf_rank": gmf_rank, "rating_scale": None}
+        model = NCF(**settings)
+        model.weight_decay, model.embedding_decay = (
+            decay and decay / factor
+            for decay, factor in zip(decays, self._on_decays(scale.star), strict=True)
+        )
+        model._asked = model.weight_decay, model.embedding_decay
+        return model
+
+    def _scales(self, factor: float) -> tuple[float, float]:
+        """The factors on weights and on embeddings that multiply both halves' scores by `factor`."""
+        of_weights = factor ** (1 / (2 * len(self.hidden) + 1))
         return of_weights, of_weights ** len(self.hidden)
+
+    def _on_decays(self, factor: float) -> list[float]:
+        return [(factor / scale) ** 2 for scale in self._scales(factor)]
+
+    def _rescaled(self, weights: Weights, factor: float, shift: float) -> Weights:
+        """The weights whose scores are factor·score + shift."""
+        of_weights, of_embeddings = self._scales(factor)
+        layers = [*(f"layers.{n}" for n in range(len(self.hidden))), "out"]
+        moved = {}
+        for name, tensor in weights.items():
+            layer, _, part = name.rpartition(".")
+            depth = layers.index(layer) + 1 if part == "bias" else 0
+            moved[name] = tensor * (of_weights if part == "weight" else of_embeddings * of_weights**depth)
+        return {**moved, "out.bias": moved["out.bias"] + shift}
 
     def _usual_decays(self, data: Interactions, spread: float) -> tuple[float, float]:
         """Set against the sum of squared errors, both penalties grow, but slower than the data."""
-        of_weights, of_embeddings = self._scales(spread)
-        of_loss, size = 2 / len(data) * _stars(spread) ** 2, len(data) / 100_000
-        on_weights, on_embeddings = 1400 * size**0.6, min(5.0 * size**0.25, 12)
-        return on_weights * of_loss / of_weights**2, on_embeddings * of_loss / of_embeddings**2
+        of_weights, of_embeddings = (2 / len(data) * factor for factor in self._on_decays(_breadth(spread)))
+        size = len(data) / 100_000
+        return 1400 * size**0.6 * of_weights, min(5.0 * size**0.25, 12) * of_embeddings
 
     def _initial_weights(self, data: Interactions, spread: float) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
-        of_weights, of_embeddings = self._scales(spread)
+        of_weights, of_embeddings = self._scales(_breadth(spread))
         weights = {}
         for name, shape in self.weight_shapes(data).items():
             if name.endswith("bias"):
@@ -203,7 +240,7 @@ class NCF(Model):
         if self.steps is not None:
             trainer = start(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
             return ncf_schedule.constant(trainer, self.steps, self.learning_rate or 1e-3)
-        rate = self.learning_rate or ncf_schedule.RATE * self._scales(spread)[1]
+        rate = self.learning_rate or ncf_schedule.RATE * self._scales(_breadth(spread))[1]
         size = self.batch_size or ncf_schedule.opening_batch_size(ratings)
         weights = ncf_schedule.opening(start(weights, ncf_schedule.batches(rows, size, self.seed)), rate)
         scorer = partial(self.scorer, rows.device)
@@ -227,16 +264,27 @@ class NCF(Model):
 
     def _warm_rate(self) -> float:
         """Adam's steps must grow with the embeddings. In powers of two, to leave five-star data alone."""
-        spread = float(self.data.values.std(dtype="float64")) or _FIVE_STAR_SPREAD
-        return ncf_schedule.WARM_RATE * 2.0 ** round(math.log2(self._scales(spread)[1]))
+        spread = float(self.data.values.std(dtype="float64")) or FIVE_STAR_SPREAD
+        return ncf_schedule.WARM_RATE * 2.0 ** round(math.log2(self._scales(_breadth(spread))[1]))
 
     def _trainer(self, weights: Weights, batches: Batches, dropped: Tensor | None = None) -> Trainer:
-        decays = {"weight_decay": self.weight_decay or 0.0, "embedding_decay": self.embedding_decay or 0.0}
-        return Trainer(weights, batches, **decays, dropped=dropped)
+        on_weights, on_embeddings = self._decays
+        return Trainer(
+            weights, batches, weight_decay=on_weights, embedding_decay=on_embeddings, dropped=dropped
+        )
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
         if protocol not in ("warm", "scratch", "published"):
             raise unknown_protocol(self, protocol, "warm", "scratch", "published")
+        if (scale := self.rating_scale) != Scale():
+            stars, weights = self._in_stars(scale, self._decays, self.gmf_rank), self.weights
+            stars.adopt(
+                scale.in_stars(self.data), self._rescaled(weights, 1 / scale.star, -scale.zero / scale.star)
+            )
+            stars.replayable = self.replayable
+            usual = stars.retrainer(protocol, steps, device)
+            back = partial(self._rescaled, factor=scale.star, shift=scale.zero)
+            return usual._replace(run=lambda dropped: map(back, usual.run(dropped)))
         rows, trained = Rows.of(self.data, device), self.weights_on(device)
         if protocol == "scratch":
             return replay_each(self, steps, partial(self._replay, rows))
@@ -257,6 +305,6 @@ class NCF(Model):
         )
 
 
-def _stars(spread: float) -> float:
-    """The size of a star in the data's own unit. In coarse steps, to treat all five-star data alike."""
-    return 1.5 ** round(math.log(spread / _FIVE_STAR_SPREAD, 1.5))
+def _breadth(spread: float) -> float:
+    """The spread over that of usual five-star data. In coarse steps, to treat all such data alike."""
+    return 1.5 ** round(math.log(spread / FIVE_STAR_SPREAD, 1.5))
