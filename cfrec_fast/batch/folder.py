@@ -121,7 +121,7 @@ def _identity(explainer: Explainer, plan: Plan) -> dict[str, Any]:
     if callable(removable := question.get("removable")):  # A function is known by what it selects.
         question["removable"] = removable(data.values.copy())
     return {
-        "model": explainer.model.fingerprint(),
+        "model": [explainer.model.fingerprint(), repr(explainer.model)],
         "version": __version__,
         "settings": json.dumps(explainer.settings, sort_keys=True),
         "function": os.urandom(8).hex() if explainer.has_callers_function else None,

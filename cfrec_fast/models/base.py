@@ -15,6 +15,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
 from cfrec_fast.models.factor.scorer import Recommendations, Scorer
+from cfrec_fast.models.fingerprint import fingerprint
 from cfrec_fast.models.rows import Rows, Side, as_tensor
 from cfrec_fast.ops.problems import Loss, Problems
 
@@ -190,8 +191,9 @@ class Model(ABC):
         return tensors, {"model": self.kind, "settings": self.settings, "data": about_data, **origin}
 
     def fingerprint(self) -> str:
-        """A hash of the weights, the data and the settings."""
-        self._fingerprint = self._fingerprint or storage.digest(*self.stored())
+        """The same for the same weights and interactions, on every device and in every version."""
+        weights = (each.reshape(-1).view(torch.uint8).numpy() for each in trained(self)._weights.values())
+        self._fingerprint = self._fingerprint or fingerprint(self.data, weights)
         return self._fingerprint
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
-from cfrec_fast.results.columns import STATUSES, canonical
+from cfrec_fast.results.columns import ALWAYS, STATUSES, canonical, column
 from cfrec_fast.results.sentences import Narrator, printable
 from cfrec_fast.results.writing import format_of, write_table
 
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 Id = int | str
 SHOWN = 10
 """How many explanations a printed or displayed sequence spells out."""
+_MOST_CANDIDATES = 50_000_000  # copied into rows by one join: 400 MB of IDs
 
 
 @dataclass(frozen=True)
 class Explanation:
     """Without the interactions in `removed`, `user` would get `replacement` and not `item`.
 
-    With `top_n`, the claim is that `item` leaves the top N and `replacement` enters it. `target` is the
-    item of a why-not question. `history` is set for a user who was folded in. `str()` gives a sentence.
+    With `top_n`, `item` leaves the top N and `replacement` enters it. `str()` gives a sentence.
     """
 
     user: Id
@@ -44,10 +44,32 @@ class Explanation:
     status: str
     top_n: int | None = None
     target: Id | None = None
+    """The item of a why-not question."""
     certified: bool | None = None
     history: list[Id] | None = None
+    """Set for a user whose history was given with the question."""
     history_values: list[float] | None = None
     restricted: bool | None = None
+    """Whether only some items could be recommended: `candidates`, or else those of the `Explanations`."""
+    candidates: list[Id] | None = None
+    question: str = "first"
+    max_size: int | None = None
+    claim: str = "retrained"
+    """Whether that is so once the model is `retrained`, or for the model as it is (`rescored`)."""
+    confidence: float | None = None
+    """The chance that the claim holds."""
+    smallest: bool = False
+    """True only where no smaller set exists, by proof."""
+    cause: str | None = None
+    """Why there is no set, or why the set is only `weak`."""
+    rank: int | None = None
+    """Where the item that was asked about stands in the user's list, from 1."""
+    rival_share: float | None = None
+    """The share of the set's effect that lifts `replacement`. The rest lowers `item`."""
+    resurfaces: bool | None = None
+    """Whether a removed item would itself be recommended once it is out of the history."""
+    fingerprint: str | None = None
+    """The model's."""
     narrator: Narrator = field(default=Narrator(None), compare=False)
 
     def __str__(self) -> str:
@@ -55,7 +77,9 @@ class Explanation:
 
     def __repr__(self) -> str:
         always = ("user", "item", "removed", "replacement", "margin", "status")
-        asked = (name for name in ("top_n", "target", "certified") if getattr(self, name) is not None)
+        asked = (
+            name for name in ("top_n", "target", "certified", "cause") if getattr(self, name) is not None
+        )
         return f"Explanation({', '.join(f'{name}={getattr(self, name)!r}' for name in (*always, *asked))})"
 
     def _repr_html_(self) -> str:
@@ -66,7 +90,7 @@ class Explanations(Sequence[Explanation]):
     """Explanations in columns: no Python object exists for a user until that one is indexed.
 
     `data` gives titles and values to the sentences, `settings` says how the explanations were made, and
-    `candidates` holds the item IDs that could be recommended, if they were restricted.
+    `candidates` holds the item IDs that could be recommended to the restricted rows that list none.
     """
 
     def __init__(
@@ -78,7 +102,11 @@ class Explanations(Sequence[Explanation]):
         candidates: Any = None,
         _is_canonical: bool = False,
     ) -> None:
-        self.table = table if _is_canonical else canonical(table)
+        self.table = (
+            table
+            if _is_canonical and tuple(table.column_names[: len(ALWAYS)]) == ALWAYS
+            else canonical(table)
+        )
         self.data = data
         self.settings = dict(settings or {})
         self.candidates = None if candidates is None else np.asarray(candidates)
@@ -122,10 +150,9 @@ class Explanations(Sequence[Explanation]):
         parts = list(parts)
         if not parts:
             raise InputError("There are no explanations to join.")
-        lists = [part.candidates for part in parts if part.candidates is not None]
-        if any(not np.array_equal(lists[0], other) for other in lists[1:]):
-            raise InputError("These explanations were made with different candidates; keep them apart.")
-        tables = [part.table for part in parts if len(part)] or [parts[0].table]
+        lists = [(len(part), part.candidates) for part in parts if part.candidates is not None]
+        shared = max(lists, key=lambda each: each[0] * len(each[1]))[1] if lists else None
+        tables = [part._table_beside(shared) for part in parts if len(part)] or [parts[0].table]
         try:
             table = pa.concat_tables(tables, promote_options="default")
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
@@ -136,7 +163,23 @@ class Explanations(Sequence[Explanation]):
             if all(part.settings.get(name) == value for part in parts)
         }
         data = next((part.data for part in parts if part.data is not None), None)
-        return Explanations(table, data=data, settings=settings, candidates=lists[0] if lists else None)
+        return Explanations(table, data=data, settings=settings, candidates=shared)
+
+    def _table_beside(self, shared: np.ndarray | None) -> pa.Table:
+        """The table for a sequence with other shared candidates: each row takes along its own."""
+        own = column(self.table, "candidates")
+        lacking = pc.and_(column(self.table, "restricted").fill_null(False), own.is_null())
+        if self.candidates is None:
+            if shared is not None and lacking.true_count:
+                raise InputError("Some of these explanations have lost their candidates; keep them apart.")
+            return self.table
+        if shared is not None and np.array_equal(self.candidates, shared):
+            return self.table
+        if lacking.true_count * len(self.candidates) > _MOST_CANDIDATES:
+            raise InputError("These explanations have different long lists of candidates; keep them apart.")
+        filled = pc.if_else(lacking, pa.scalar(self.candidates.tolist(), own.type), own)
+        others = self.table.select([name for name in self.table.column_names if name != "candidates"])
+        return others.append_column("candidates", filled)
 
     @property
     def sizes(self) -> np.ndarray:

@@ -11,16 +11,20 @@ import pyarrow.compute as pc
 from cfrec_fast.errors import InputError
 from cfrec_fast.results.cells import ids_from_cells, list_from_cell
 from cfrec_fast.results.columns import (
+    CAUSES,
+    CLAIMS,
     COLUMNS,
     ITEM_COLUMNS,
     ITEM_LISTS,
     LISTS,
+    QUESTIONS,
     REQUIRED,
     STATUSES,
     column_types,
 )
 
 _NO_VALUE = pa.array(["", "na", "n/a", "nan", "none", "null", "<na>"])
+_WORDS = {"status": STATUSES, "cause": CAUSES, "claim": CLAIMS, "question": QUESTIONS}
 
 
 def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
@@ -41,7 +45,12 @@ def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
         if cells and name in columns and not pa.types.is_null(columns[name].type):
             columns[name] = ids_from_cells(columns[name])
     columns.setdefault("margin", pa.nulls(len(has_set)))
-    columns["status"] = _statuses(columns.get("status"), has_set)
+    for name, words in _WORDS.items():
+        columns[name] = _among(words, columns.get(name, pa.nulls(len(has_set))))
+    columns["status"] = pc.coalesce(columns["status"], pc.if_else(has_set, "found", "none"))
+    if "fingerprint" in columns:
+        text = pc.utf8_trim_whitespace(columns["fingerprint"].cast(pa.string()))
+        columns["fingerprint"] = pc.if_else(pc.is_in(pc.utf8_lower(text), _NO_VALUE), None, text)
 
     items = [columns[name].type for name in ITEM_COLUMNS if name in columns]
     items += [columns[name].type.value_type for name in ITEM_LISTS if name in columns]
@@ -136,13 +145,12 @@ def _id_type(*types: pa.DataType) -> pa.DataType:
     return pa.string() if any(map(_is_text, types)) else pa.int64()
 
 
-def _statuses(given: pa.Array | None, has_set: pa.Array) -> pa.Array:
-    """Ours where they are given; another explainer's words say no more than whether there is a set."""
-    derived = pc.if_else(has_set, "found", "none")
-    if given is None or not _is_text(given.type):
-        return derived
+def _among(words: tuple[str, ...], given: pa.Array) -> pa.Array:
+    """Our words where they are given. Another explainer's say nothing."""
+    if not _is_text(given.type):
+        return pa.nulls(len(given), pa.string())
     given = pc.utf8_lower(pc.utf8_trim_whitespace(given))
-    return pc.if_else(pc.is_in(given, pa.array(STATUSES)), given, derived)
+    return pc.if_else(pc.is_in(given, pa.array(words)), given, None)
 
 
 def _cast(name: str, values: pa.Array, wanted: pa.DataType) -> pa.Array:

@@ -15,7 +15,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.results.cells import id_cells, list_cell
 from cfrec_fast.results.columns import ITEM_COLUMNS, LISTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = b"cfrec_fast"
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _ROWS_AT_ONCE = 8192

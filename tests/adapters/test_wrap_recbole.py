@@ -79,7 +79,7 @@ def test_a_file_without_adams_settings(trained, tmp_path):
     del description["settings"]["decay"], description["settings"]["adam_restraint"]
     storage.write(tmp_path / "model", tensors, description)
     loaded = cf.load(tmp_path / "model")
-    assert loaded.fingerprint() == storage.digest(tensors, description)
+    assert storage.digest(*loaded.stored()) == storage.digest(tensors, description)
     answers_every_question(loaded)
 
 

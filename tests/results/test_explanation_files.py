@@ -46,6 +46,16 @@ def explanations(a, b, c, **options):
         "history": [[a, b, c], None, []],
         "history_values": [[1.0, 0.1, 3.5], None, []],
         "restricted": [True, True, True],
+        "candidates": [[b, c], None, []],
+        "cause": ["trainer_noise", "size_limit", "unknown_user"],
+        "claim": ["retrained", "rescored", "retrained"],
+        "confidence": [0.9, None, None],
+        "smallest": [True, False, False],
+        "fingerprint": ["m0123456789e1234", None, "m000000000000000"],
+        "max_size": [50, 3, None],
+        "rank": [None, 15, None],
+        "rival_share": [0.7, None, None],
+        "resurfaces": [True, None, None],
     }
     return Explanations(pa.table(columns), **options)
 
@@ -118,7 +128,7 @@ def test_other_peoples_tables():
         pa.Table.from_pylist(THEIRS),
         list(expected),
     ):
-        assert read_explanations(table).table.select(range(6)) == expected.table
+        assert read_explanations(table).table.select(range(12)) == expected.table
 
 
 @pytest.mark.parametrize(

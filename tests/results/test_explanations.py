@@ -41,9 +41,9 @@ def test_columns_take_one_form_whatever_types_they_came_in():
     why = Explanations(table)
     assert list(why) == [
         Explanation("a", 3, [1, 2], 4, 0.25, "found"),
-        Explanation("b", 3, [], None, None, "none"),
+        Explanation("b", 3, [], None, None, "none", cause="not_found"),
     ]
-    assert why.to_arrow().column_names == ["user", "item", "removed", "replacement", "margin", "status"]
+    assert why.to_arrow().column_names[:6] == ["user", "item", "removed", "replacement", "margin", "status"]
     assert why == Explanations(table)
 
 
@@ -72,9 +72,27 @@ def test_joining_keeps_optional_columns_and_shared_settings():
     assert both.settings == {"k": 5}
 
 
+def restricted(count, candidates):
+    table = numbered(count).table.append_column("restricted", [[True] * count])
+    return Explanations(table, candidates=candidates)
+
+
+def test_joining_keeps_each_rows_candidates():
+    both = restricted(1, [3, 4]) + restricted(2, [3, 5]) + numbered(1)
+    assert both.candidates.tolist() == [3, 5]
+    assert [why.candidates for why in both] == [[3, 4], None, None, None]
+    assert [why.restricted for why in both] == [True, True, True, None]
+
+
+def test_rows_without_a_claim_get_the_one_that_they_made():
+    assert (one().claim, one().question, one().cause, one().smallest) == ("retrained", "first", None, False)
+    assert one(history=[1, 2], history_values=[5, 5]).claim == "rescored"
+    assert (one(top_n=10).question, one(target=4).question) == ("top_n", "why_not")
+
+
 def test_joining_refuses_what_would_be_judged_wrongly():
-    with pytest.raises(InputError, match="different candidates"):
-        numbered(1, candidates=[3, 4]) + numbered(1, candidates=[3, 5])
+    with pytest.raises(InputError, match="lost their candidates"):
+        restricted(1, [3, 4]) + restricted(1, None)
     with pytest.raises(InputError, match="numbers and text"):
         numbered(1) + read_explanations([{"user": "x", "item": 3, "removed": [], "replacement": None}])
 

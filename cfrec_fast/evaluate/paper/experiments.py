@@ -95,7 +95,7 @@ class Experiments:
     def _data_influence(self, study: Study, model: Model) -> InfluenceFunction:
         """It costs a short chain for each interaction, so it is computed once, for the largest K."""
         users, k = study.users(self.setting).tolist(), max(study.ks)
-        about = {"model": model.fingerprint(), "t2": self.setting.t2, "k": k}
+        about = {"model": storage.digest(*model.stored()), "t2": self.setting.t2, "k": k}
         paths = {user: self._path("influence", {}, {**about, "user": user}, "safetensors") for user in users}
         missing = [user for user in users if not paths[user].is_file()]
         shared = model, k, self.setting.t2, self.device
