@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from cfrec_fast.batch.folder import explain_to as explain_to
     from cfrec_fast.batch.shards import explain_in_shards as explain_in_shards
     from cfrec_fast.data import datasets as datasets
-    from cfrec_fast.data.features import read_item_features as read_item_features
-    from cfrec_fast.data.features import read_user_features as read_user_features
     from cfrec_fast.data.generator import generate as generate
     from cfrec_fast.data.interactions import Interactions as Interactions
-    from cfrec_fast.data.reader import read_interactions as read_interactions
+    from cfrec_fast.data.readers.features import read_item_features as read_item_features
+    from cfrec_fast.data.readers.features import read_user_features as read_user_features
+    from cfrec_fast.data.readers.interactions import read_interactions as read_interactions
     from cfrec_fast.data.splits import random_split as random_split
     from cfrec_fast.data.splits import temporal_split as temporal_split
     from cfrec_fast.errors import CfrecError as CfrecError
@@ -57,9 +57,9 @@ _HOMES = {
     "random_sets": "evaluate.comparison",
     "random_split": "data.splits",
     "read_explanations": "results.reading",
-    "read_interactions": "data.reader",
-    "read_item_features": "data.features",
-    "read_user_features": "data.features",
+    "read_interactions": "data.readers.interactions",
+    "read_item_features": "data.readers.features",
+    "read_user_features": "data.readers.features",
     "temporal_split": "data.splits",
     "verify": "evaluate.verify",
     "wrap": "adapters.wrap",

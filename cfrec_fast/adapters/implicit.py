@@ -12,7 +12,7 @@ from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped
 from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.data.reader import read_interactions
+from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights

@@ -18,7 +18,7 @@ from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
 from cfrec_fast.adapters.module_refit import ModuleScorer
 from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.data.reader import read_interactions
+from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights

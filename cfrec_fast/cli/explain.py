@@ -134,7 +134,7 @@ def explain(
 
 def _is_model(path: Path) -> bool:
     """By its name, or by how safetensors files start: the length of a JSON header, then the header."""
-    from cfrec_fast.data.decoding import head
+    from cfrec_fast.data.readers.decoding import head
 
     start = b""
     with suppress(OSError):
@@ -144,7 +144,7 @@ def _is_model(path: Path) -> bool:
 
 def _load(path: Path, titles: Path | None) -> Model:
     from cfrec_fast.adapters.file import load
-    from cfrec_fast.data.reader import read_interactions
+    from cfrec_fast.data.readers.interactions import read_interactions
 
     model = load(path)
     if titles is None:

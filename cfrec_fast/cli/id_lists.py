@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from cfrec_fast.data import ids
-from cfrec_fast.data.cells import blank_ids, read_ids
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.data.sources import open_table
-from cfrec_fast.data.titles import id_position
+from cfrec_fast.data.readers.cells import blank_ids, read_ids
+from cfrec_fast.data.readers.sources import open_table
+from cfrec_fast.data.readers.titles import id_position
 from cfrec_fast.errors import InputError
 
 

@@ -101,7 +101,7 @@ def new_model(kind: str, keywords: dict[str, Any]) -> Model:
 
 
 def read(path: Path, **options: Any) -> Interactions:
-    from cfrec_fast.data.reader import read_interactions
+    from cfrec_fast.data.readers.interactions import read_interactions
 
     progress.report("Reading", 0, 1)
     data = read_interactions(path, **options)

@@ -11,11 +11,11 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from cfrec_fast import progress
-from cfrec_fast.data.features import Features, read_item_features
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.data.reader import read_interactions
+from cfrec_fast.data.readers.features import Features, read_item_features
+from cfrec_fast.data.readers.interactions import read_interactions
+from cfrec_fast.data.readers.titles import add_titles
 from cfrec_fast.data.splits import latest
-from cfrec_fast.data.titles import add_titles
 from cfrec_fast.errors import CfrecError, InputError
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens"

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cfrec_fast.data.decoding import as_utf8, unpacked
-from cfrec_fast.data.sources import open_table
+from cfrec_fast.data.readers.decoding import as_utf8, unpacked
+from cfrec_fast.data.readers.sources import open_table
 from cfrec_fast.errors import InputError
 from cfrec_fast.results.columns import REQUIRED
 from cfrec_fast.results.explanations import Explanations

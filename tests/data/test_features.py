@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cfrec_fast import Interactions, read_interactions
-from cfrec_fast.data.features import read_item_features, read_user_features
+from cfrec_fast.data.readers.features import read_item_features, read_user_features
 from cfrec_fast.errors import InputError
 
 pytest.importorskip("duckdb")

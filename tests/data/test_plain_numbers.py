@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cfrec_fast.data.plain_numbers import parse_plain_numbers
+from cfrec_fast.data.readers.plain_numbers import parse_plain_numbers
 
 TYPES = {0: "VARCHAR", 2: "FLOAT", 3: "BIGINT"}
 ROW = st.tuples(

@@ -7,7 +7,7 @@ import numpy as np
 
 from cfrec_fast.data import datasets
 from cfrec_fast.data.interactions import Interactions
-from cfrec_fast.data.reader import read_interactions
+from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.data.splits import random_split
 from cfrec_fast.errors import InputError
 

@@ -7,7 +7,7 @@ import torch
 from scipy.sparse import csc_array, csr_array
 from torch import Tensor
 
-from cfrec_fast.data.features import Features
+from cfrec_fast.data.readers.features import Features
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import CPU, Weights
 from cfrec_fast.models.rows import Rows, as_tensor

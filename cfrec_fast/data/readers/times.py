@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfrec_fast.data.cells import MISSING
-from cfrec_fast.data.database import QueryError, query
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.table import Column, matches
+from cfrec_fast.data.readers.cells import MISSING
+from cfrec_fast.data.readers.database import QueryError, query
+from cfrec_fast.data.readers.table import Column, matches
 from cfrec_fast.errors import InputError
 
 _MICROSECONDS = 10**6

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from cfrec_fast import limits
-from cfrec_fast.data import decoding
-from cfrec_fast.data.database import QueryError, query
-from cfrec_fast.data.delimited import DelimitedTable
-from cfrec_fast.data.table import SAMPLE_ROWS, Table
+from cfrec_fast.data.readers import decoding
+from cfrec_fast.data.readers.database import QueryError, query
+from cfrec_fast.data.readers.delimited import DelimitedTable
+from cfrec_fast.data.readers.table import SAMPLE_ROWS, Table
 from cfrec_fast.errors import InputError
 
 

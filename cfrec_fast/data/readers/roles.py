@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from cfrec_fast.data import names
-from cfrec_fast.data.table import Table, is_number
+from cfrec_fast.data.readers import names
+from cfrec_fast.data.readers.table import Table, is_number
 from cfrec_fast.errors import InputError
 
 Choice = str | int | None

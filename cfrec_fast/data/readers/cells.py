@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data import ids
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.table import Column, matches
+from cfrec_fast.data.readers.table import Column, matches
 
 MISSING = r"|n/?a|#n/a|<na>|nan|nat|null|none|nil|\\n|[-–—?.]"
 _WHOLE = rf"(?:{ids.WHOLE_NUMBER})(?:[.,]0{{1,2}}|\.0{{4,}})?"  # 7.000 may be seven thousand

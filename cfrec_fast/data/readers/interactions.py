@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cfrec_fast.data.cells import blank_ids, read_ids, read_numbers
 from cfrec_fast.data.events import EventLog
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.roles import Choice, Roles, find_roles
-from cfrec_fast.data.sources import open_table
-from cfrec_fast.data.table import Column, Table
-from cfrec_fast.data.times import read_times
-from cfrec_fast.data.titles import add_titles
+from cfrec_fast.data.readers.cells import blank_ids, read_ids, read_numbers
+from cfrec_fast.data.readers.roles import Choice, Roles, find_roles
+from cfrec_fast.data.readers.sources import open_table
+from cfrec_fast.data.readers.table import Column, Table
+from cfrec_fast.data.readers.times import read_times
+from cfrec_fast.data.readers.titles import add_titles
 from cfrec_fast.errors import InputError
 
 _HIGHEST_RATING = 100

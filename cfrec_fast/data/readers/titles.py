@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cfrec_fast.data import ids, names
-from cfrec_fast.data.cells import blank_ids, read_ids
+from cfrec_fast.data import ids
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.roles import unclear
-from cfrec_fast.data.sources import open_table
-from cfrec_fast.data.table import Column, Table, is_number
+from cfrec_fast.data.readers import names
+from cfrec_fast.data.readers.cells import blank_ids, read_ids
+from cfrec_fast.data.readers.roles import unclear
+from cfrec_fast.data.readers.sources import open_table
+from cfrec_fast.data.readers.table import Column, Table, is_number
 from cfrec_fast.errors import InputError
 
 

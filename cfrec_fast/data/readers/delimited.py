@@ -13,11 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from cfrec_fast import limits
-from cfrec_fast.data import names
-from cfrec_fast.data.database import QueryError, query
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.plain_numbers import parse_plain_numbers
-from cfrec_fast.data.table import SAMPLE_ROWS, Table, is_number
+from cfrec_fast.data.readers import names
+from cfrec_fast.data.readers.database import QueryError, query
+from cfrec_fast.data.readers.plain_numbers import parse_plain_numbers
+from cfrec_fast.data.readers.table import SAMPLE_ROWS, Table, is_number
 from cfrec_fast.errors import InputError
 
 _LINE_LIMIT = limits.LIMITS["line length"]

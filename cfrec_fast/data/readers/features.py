@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from cfrec_fast.data import names
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.roles import position, unclear
-from cfrec_fast.data.sources import open_table
-from cfrec_fast.data.table import Column, Table
-from cfrec_fast.data.titles import id_position, rows_described
+from cfrec_fast.data.readers import names
+from cfrec_fast.data.readers.roles import position, unclear
+from cfrec_fast.data.readers.sources import open_table
+from cfrec_fast.data.readers.table import Column, Table
+from cfrec_fast.data.readers.titles import id_position, rows_described
 
 _NO_FEATURE = ("", "(no genres listed)")
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
