@@ -14,7 +14,7 @@ flags="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-re
 # Checks as calls, not inline, keep the unrolled kernels small.
 flags+=" --param=asan-instrumentation-with-call-threshold=0"
 CFREC_CUDA=OFF cmake -S . -B "$work" -G Ninja -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags" \
-  -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" >/dev/null
+  -DPython_EXECUTABLE="$(command -v python)" >/dev/null
 rm -rf "$work/site" && mkdir "$work/site" && cp -r cfrec_fast "$work/site"
 cmake --build "$work"
 cp "$work"/_*.so "$work/site/cfrec_fast"
@@ -26,7 +26,7 @@ export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1
 runtime="$("${CXX:-c++}" -print-file-name=libasan.so) $("${CXX:-c++}" -print-file-name=libstdc++.so)"
 sanitized() { LD_PRELOAD=$runtime python "$@"; }
 
-for level in ${LEVELS:-$(sanitized -c 'from cfrec_fast.ops import native; print(*native.simd_levels()[1:])')}; do
+for level in ${LEVELS:-$(sanitized -c 'from cfrec_fast.ops import native; print(*native.simd_levels())')}; do
   echo "== every kernel at $level"
   CFREC_SIMD=$level sanitized bench/every_kernel.py cpu
 done

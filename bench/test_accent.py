@@ -22,7 +22,7 @@ def test_original_answers(report):
     report(Row("accent, ncf-published: the original's sets and replacements", str(same), "10", same == 10))
 
 
-@pytest.mark.parametrize("level", [level for level in native.simd_levels() if level != "threads"])
+@pytest.mark.parametrize("level", native.simd_levels())
 def test_error(level, report):
     with native.use_simd(level):
         error = max(influence_error(s, scope, "cpu") for s in SHAPES for scope in ("pair", "user"))

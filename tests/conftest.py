@@ -14,21 +14,19 @@ def devices():
 def backends():
     from cfrec_fast.ops import native
 
-    return [level for level in native.simd_levels() if level != "threads"] + devices()[1:]
+    return native.simd_levels() + devices()[1:]
 
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", devices(), scope="session")
     if "backend" in metafunc.fixturenames:
-        tiny = metafunc.definition.get_closest_marker("tiny")
-        metafunc.parametrize("backend", backends() + (["threads"] if tiny else []), indirect=True)
+        metafunc.parametrize("backend", backends(), indirect=True)
 
 
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "tiny: also run on the slow team of host threads with real barriers")
 
 
 @pytest.fixture

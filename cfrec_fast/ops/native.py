@@ -25,13 +25,13 @@ os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def simd_levels() -> list[str]:
-    """The levels that this processor can run, slowest first. "threads" is the race-finding test team."""
-    return list(_cpu.levels)
+    """The levels that this processor can run, slowest first."""
+    return _cpu.levels()
 
 
 def _checked_level(name: str) -> str:
-    if name not in _cpu.levels:
-        usable = ", ".join(simd_levels()[1:])
+    if name not in simd_levels():
+        usable = ", ".join(simd_levels())
         raise DeviceError(f"The SIMD level {name!r} cannot run here. Set CFREC_SIMD to one of: {usable}.")
     return name
 
@@ -157,10 +157,10 @@ def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
 
     if device.type == "cpu":
         values["threads"] = _thread_limit.get() or torch.get_num_threads()
-        _cpu.levels[_level](kernel, values, allocate)
+        _cpu.run(_level, kernel, values, allocate)
         return
     with torch.cuda.device(device):
         values["device"] = device.index
         values["stream"] = (torch.cuda.current_stream().cuda_stream, ())
         values["scratch_budget"] = working_memory(device)
-        import_module("cfrec_fast._cuda").run(kernel, values, allocate)
+        import_module("cfrec_fast._cuda").run("gpu", kernel, values, allocate)

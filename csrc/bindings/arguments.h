@@ -18,7 +18,6 @@ class Arguments {
   virtual int64_t size(const char* name, int axis) const = 0;
   virtual int axes(const char* name) const = 0;
   virtual double number(const char* name) const = 0;
-  virtual bool is(const char* kernel) const = 0;
 
   // Memory from torch on the call's device, valid until the next request or the end of the call.
   virtual char* allocate(size_t bytes) = 0;
@@ -31,5 +30,8 @@ class Arguments {
 };
 
 using Entry = void (*)(Arguments&);
+
+// Makes a kernel known to its module. Out of line, so that loading runs no instruction of a higher level.
+bool enrol(const char* level, const char* kernel, Entry entry);
 
 }  // namespace cfrec

@@ -1,15 +1,16 @@
+// Python's C API, directly: a binding library would take a quarter of the whole build's time.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
-#include <string>
+#include <Python.h>
 
 #include "bindings/arguments.h"
 
 namespace cfrec {
 
-// Runs a kernel without the GIL. A value is a number, or a pair of an address and a shape.
-void call(Entry entry, const std::string& kernel, const pybind11::dict& values,
-          const pybind11::function& allocate);
+bool has_level(const char* level);
+
+// run(level, kernel, values, allocate), without the GIL. A value is a number, or a pair of an address and a
+// shape.
+PyObject* run(PyObject* module, PyObject* given);
 
 }  // namespace cfrec

@@ -1,13 +1,18 @@
 #include "bindings/call.h"
+#include "cuda/launch.h"
 
-namespace py = pybind11;
+namespace {
 
-namespace cfrec::gpu {
-void run_kernel(Arguments& args);
+PyObject* probe(PyObject*, PyObject* given) {
+  int device;
+  if (!PyArg_ParseTuple(given, "i", &device)) return nullptr;
+  const cfrec::Probe found = cfrec::probe(device);
+  return Py_BuildValue("ssiis", found.error, found.description, found.driver, found.runtime, CFREC_BUILT_FOR);
 }
 
-PYBIND11_MODULE(_cuda, module) {
-  module.def("run", [](const std::string& kernel, const py::dict& values, const py::function& allocate) {
-    cfrec::call(cfrec::gpu::run_kernel, kernel, values, allocate);
-  });
-}
+PyMethodDef functions[] = {{"probe", probe, METH_VARARGS}, {"run", cfrec::run, METH_VARARGS}, {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "_cuda", nullptr, 0, functions};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__cuda() { return PyModuleDef_Init(&module); }

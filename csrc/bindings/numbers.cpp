@@ -1,16 +1,13 @@
 // Parses lines of plain unsigned numbers, as in MovieLens's files. Anything else is refused, and DuckDB's
 // job.
-#include <pybind11/numpy.h>
-#include <pybind11/stl.h>
+#include <Python.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <optional>
-#include <string>
+#include <memory>
+#include <string_view>
 #include <vector>
-
-namespace py = pybind11;
 
 namespace {
 
@@ -66,7 +63,7 @@ inline bool take_cell(const char*& at, char separator, Column column, size_t row
   return true;
 }
 
-bool take_rows(const std::string& text, char separator, const std::vector<Column>& columns, size_t rows) {
+bool take_rows(std::string_view text, char separator, const std::vector<Column>& columns, size_t rows) {
   const char *at = text.data(), *end = at + text.size() - padding;
   for (size_t row = 0; row < rows; ++row) {
     for (const Column& column : columns) {
@@ -80,47 +77,65 @@ bool take_rows(const std::string& text, char separator, const std::vector<Column
   return false;
 }
 
-std::string_view view(const py::buffer_info& text) {
-  return {static_cast<char*>(text.ptr), size_t(text.size)};
-}
+// An object's memory, for as long as this lives.
+struct Buffer : Py_buffer {
+  Buffer() : Py_buffer{} {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { PyBuffer_Release(this); }
 
-size_t count_lines(py::buffer buffer) {
-  const auto held = buffer.request();
-  py::gil_scoped_release released;
-  std::string_view text = view(held);
+  std::string_view text() const { return {static_cast<char*>(buf), size_t(len)}; }
+};
+
+PyObject* count_lines(PyObject*, PyObject* given) {
+  Buffer held;
+  if (PyObject_GetBuffer(given, &held, PyBUF_SIMPLE)) return nullptr;
+  PyThreadState* state = PyEval_SaveThread();
+  std::string_view text = held.text();
   size_t lines = !text.empty() && text.back() != '\n';
   for (; !text.empty(); text.remove_prefix(std::min<size_t>(240, text.size()))) {
     uint8_t found = 0;  // a narrow counter vectorises well
     for (char byte : text.substr(0, 240)) found += byte == '\n';
     lines += found;
   }
-  return lines;
+  PyEval_RestoreThread(state);
+  return PyLong_FromSize_t(lines);
 }
 
-bool parse(py::buffer buffer, char separator, const std::vector<std::optional<py::array>>& outputs,
-           size_t rows) {
-  std::vector<Column> columns;
-  for (auto output : outputs) {
-    Column& column = columns.emplace_back();
-    if (!output) continue;
-    if (py::array_t<int32_t, py::array::c_style>::check_(*output)) column.role = Column::id;
-    if (py::array_t<float, py::array::c_style>::check_(*output)) column.role = Column::rating;
-    if (py::array_t<int64_t, py::array::c_style>::check_(*output)) column.role = Column::time;
-    if (column.role == Column::skipped || size_t(output->size()) != rows)
-      throw py::value_error("wrong output");
-    column.cells = output->mutable_data();
+PyObject* parse(PyObject*, PyObject* given) {
+  PyObject *source, *outputs;
+  int separator;
+  Py_ssize_t rows;
+  Buffer held;
+  if (!PyArg_ParseTuple(given, "OCO!n", &source, &separator, &PyList_Type, &outputs, &rows) ||
+      PyObject_GetBuffer(source, &held, PyBUF_SIMPLE))
+    return nullptr;
+  std::vector<Column> columns(PyList_Size(outputs));
+  std::vector<Buffer> arrays(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    PyObject* output = PyList_GetItem(outputs, i);
+    if (output == Py_None) continue;
+    Buffer& array = arrays[i];
+    if (PyObject_GetBuffer(output, &array, PyBUF_CONTIG | PyBUF_FORMAT)) return nullptr;
+    const std::string_view type = array.format;
+    if (type == "i") columns[i].role = Column::id;
+    if (type == "f") columns[i].role = Column::rating;
+    if (type == "l" || type == "q") columns[i].role = Column::time;
+    if (columns[i].role == Column::skipped || array.len != rows * array.itemsize)
+      return PyErr_Format(PyExc_ValueError, "wrong output");
+    columns[i].cells = array.buf;
   }
-  const auto held = buffer.request();
-  py::gil_scoped_release released;
-  std::string padded;
-  padded.reserve(held.size + padding);
-  padded.append(view(held)).append(padding, '\n');
-  return take_rows(padded, separator, columns, rows);
+  const std::unique_ptr<char[]> padded(new (std::nothrow) char[held.len + padding]);
+  if (!padded) return PyErr_NoMemory();
+  PyThreadState* state = PyEval_SaveThread();
+  std::fill_n(std::copy_n(held.text().data(), held.len, padded.get()), padding, '\n');
+  const bool plain = take_rows({padded.get(), held.len + padding}, separator, columns, rows);
+  PyEval_RestoreThread(state);
+  return PyBool_FromLong(plain);
 }
+
+PyMethodDef functions[] = {{"count_lines", count_lines, METH_O}, {"parse", parse, METH_VARARGS}, {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "_numbers", nullptr, 0, functions};
 
 }  // namespace
 
-PYBIND11_MODULE(_numbers, module) {
-  module.def("count_lines", count_lines);
-  module.def("parse", parse);
-}
+PyMODINIT_FUNC PyInit__numbers() { return PyModuleDef_Init(&module); }

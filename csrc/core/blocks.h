@@ -7,7 +7,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct BlockKernel {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   Problem problem;
 

@@ -13,7 +13,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct TopItems {
-  static constexpr Seating kSeating{.teams = 12, .groups = 1};
+  static constexpr Occupancy kOccupancy{.teams = 12, .groups = 1};
   static constexpr int kUsers = Team::kScanUsers;
   static constexpr int kBlock = 32;
   static constexpr int kStrip = kPack * kLanes;

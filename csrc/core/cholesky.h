@@ -154,8 +154,8 @@ struct Cholesky {
       CF_UNROLL
       for (int t = 0; t < 4; ++t) {
         trace += diagonal[t] + shift;
-        // A shift below float32's rounding would not keep the pivot positive.
-        lift[t] = most(shift, 4e-7f * diagonal[t]);
+        // A shift below the matrix's rounding would not keep the pivot positive.
+        lift[t] = most(shift, OuterTile::kRounding * diagonal[t]);
       }
       const DiagonalBlock block = factor_block(u.from(k, k), lift);
       each_lanes(team, size - first, [&](int r) CF_LAMBDA {

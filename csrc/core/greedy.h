@@ -6,7 +6,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct GreedySearch {
-  static constexpr Seating kSeating{.teams = 32, .groups = 1};
+  static constexpr Occupancy kOccupancy{.teams = 32, .groups = 1};
   // The largest gain of each segment is kept, so that a step does not read the whole of a long history.
   static constexpr int kSegment = 512;
 

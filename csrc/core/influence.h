@@ -13,7 +13,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct Influence {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
   // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size
   // for each item, but needs no size² of memory.
   static constexpr int kLargestFactor = 520;

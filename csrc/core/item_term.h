@@ -11,7 +11,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct ItemTerm {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
   static constexpr int kMostTerms = 7;
 
   Head head;

@@ -7,7 +7,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct NextItems {
-  static constexpr Seating kSeating{.teams = 1, .groups = 1};
+  static constexpr Occupancy kOccupancy{.teams = 1, .groups = 1};
 
   const int32_t* items;
   const float* values;

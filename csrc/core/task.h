@@ -1,20 +1,26 @@
 // What a back end needs to run a kernel. A kernel is a struct of its arguments with
 //   plan(scratch, length)     its working arrays for a history of that length
 //   run(team, work, index)    one task, such as one user
-//   kSeating                  how its teams share a GPU multiprocessor
+//   queue(args)               its tasks, unless the caller gives them
+//   kOccupancy                how its teams share a GPU multiprocessor
 #pragma once
 
 #include "bindings/arguments.h"
 #include "core/collective.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
+// Defines the kernel `name`, with a body that has `args` and the back end's `run`. For csrc/kernels.
+#define CF_KERNEL(name)                                                                               \
+  static void kernel_##name(Arguments& args, const Runner& run);                                      \
+  [[maybe_unused]] static const bool enrolled_##name =                                                \
+      enrol(CF_TEXT(CFREC_LEVEL), #name, [](Arguments& args) { kernel_##name(args, Runner(args)); }); \
+  static void kernel_##name(Arguments& args, const Runner& run)
+#define CF_TEXT(name) CF_QUOTE(name)
+#define CF_QUOTE(name) #name
 
 namespace cfrec::CFREC_LEVEL {
 
 // The product sets how many registers a thread gets. A task of one group never runs with more.
-struct Seating {
+struct Occupancy {
   int teams, groups;
 };
 
@@ -47,19 +53,11 @@ class Scratch {
   template <class T = float>
   CF_ANYWHERE T* take(int64_t count) {
     const size_t bytes = round_up<size_t>(count, most(kLanes, 16)) * sizeof(T);
-    const bool fits = used_.fast + bytes <= fast_capacity_;
+    const bool fits = used_.fast + bytes + kFence <= fast_capacity_;
     const uintptr_t address = fits ? uintptr_t(fast_) + used_.fast : uintptr_t(slow_) + used_.slow;
-    used_.fast += fits ? bytes : 0;
-    used_.slow += fits ? 0 : bytes;
-#ifdef __SANITIZE_ADDRESS__
-    // All arrays lie in one allocation, so AddressSanitizer sees an overrun only with a fence behind each.
-    constexpr size_t kFence = 256;
-    if (slow_) {
-      ASAN_UNPOISON_MEMORY_REGION(slow_ + used_.slow - bytes, bytes);
-      ASAN_POISON_MEMORY_REGION(slow_ + used_.slow, kFence);
-    }
-    used_.slow += kFence;
-#endif
+    used_.fast += fits ? bytes + kFence : 0;
+    used_.slow += fits ? 0 : bytes + kFence;
+    if (kFence && (fast_ || slow_)) put_fence(reinterpret_cast<char*>(address), bytes);
     return reinterpret_cast<T*>(address);
   }
 
@@ -114,6 +112,7 @@ CF_INLINE void run_task(Team team, const Task& task, const Queue& queue, int64_t
   auto work = task.plan(scratch, queue.length ? queue.length[index] : 0);
   task.run(team, work, index);
   team.sync();
+  check_fences();
 }
 
 // As in cfrec_fast/ops/status.py.

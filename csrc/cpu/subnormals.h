@@ -1,19 +1,38 @@
 #pragma once
 
-#include "cpu/lanes.h"
+#include <cstdint>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
-namespace cfrec::CFREC_LEVEL {
+namespace cfrec {
 
 // Weight decay drives whole tables towards zero, and arithmetic on subnormals is slow.
 class FlushSubnormals {
-#if defined(__x86_64__)
  public:
-  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
+  FlushSubnormals() { set_mode(saved_ | kFlush); }
+  ~FlushSubnormals() { set_mode(saved_); }
 
  private:
-  const unsigned saved_ = _mm_getcsr();
+#if defined(__x86_64__)
+  static constexpr uint64_t kFlush = 0x8040;  // results and operands
+  static uint64_t mode() { return _mm_getcsr(); }
+  static void set_mode(uint64_t bits) { _mm_setcsr(bits); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kFlush = 1 << 24;
+  static uint64_t mode() {
+    uint64_t bits;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void set_mode(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+#else
+  static constexpr uint64_t kFlush = 0;
+  static uint64_t mode() { return 0; }
+  static void set_mode(uint64_t) {}
 #endif
+
+  const uint64_t saved_ = mode();
 };
 
-}  // namespace cfrec::CFREC_LEVEL
+}  // namespace cfrec

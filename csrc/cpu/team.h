@@ -1,6 +1,7 @@
 // On the CPU a team is one thread: a single group of SIMD lanes that never has to wait.
 #pragma once
 
+#include "cpu/fences.h"
 #include "cpu/lanes.h"
 #include "cpu/tiles.h"
 #include "cpu/wide_lanes.h"

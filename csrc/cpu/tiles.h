@@ -7,6 +7,7 @@ namespace cfrec::CFREC_LEVEL {
 
 struct OuterTile {
   static constexpr int kHigh = 4, kWide = kAccumulators >= 16 ? 4 : 2;
+  static constexpr float kRounding = 4e-7f;  // of a sum, relative to its size
 
   // out[i][j] += Σᵣ left(read, i, r) · right(read, j, r) for the tile whose corner is (top, first), as far as
   // it lies within height × width. Both functions compute their numbers out of read(address) values.

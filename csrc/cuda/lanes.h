@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include <hardware.h>  // by the include path, not the neighbour
+
 #define CF_INLINE __device__ __forceinline__
 #define CF_FUNCTION CF_INLINE  // a call would move the caller's arrays from registers to the stack
 #define CF_RARE __device__ __noinline__
@@ -46,8 +48,6 @@ template <class T>
 CF_INLINE void put_once(T* to, T x) {
   if (own_lane() == 0) *to = x;
 }
-
-extern __shared__ __align__(128) char fast_memory[];
 
 CF_INLINE bool is_fast(const void* at) { return __isShared(at); }
 template <class T>

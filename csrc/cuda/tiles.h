@@ -5,13 +5,55 @@
 
 namespace cfrec::CFREC_LEVEL {
 
-// On the tensor cores. They keep 11 bits of a factor, so each is split in two, for float32's precision.
 struct OuterTile {
   static constexpr int kHigh = 16, kWide = 16;
+  static constexpr float kRounding = 1.2e-6f;  // the split product has up to three times float32's error
 
   template <class Left, class Right>
   CF_INLINE static void add(float* out, int stride, int top, int first, int height, int width, int columns,
                             Left left, Right right) {
+    if (has_tf32()) {
+      add_on_tensor_cores(out, stride, top, first, height, width, columns, left, right);
+    } else {
+      add_plainly(out, stride, top, first, height, width, columns, left, right);
+    }
+  }
+
+ private:
+  // A lane owns two rows of the tile and four of its columns.
+  template <class Left, class Right>
+  CF_INLINE static void add_plainly(float* out, int stride, int top, int first, int height, int width,
+                                    int columns, Left left, Right right) {
+    const auto read = [](const float* at) { return quad(at); };
+    top += own_lane() / 4, first += own_lane() % 4;
+    float total[2][4] = {};
+    CF_NO_UNROLL
+    for (int start = 0; start < columns; start += 32) {
+      float part[2][4] = {};  // short sums round less
+      CF_NO_UNROLL
+      for (int r = start; r < start + 32; r += 4) {
+        const Quad a[2] = {left(read, min(top, height - 1), r), left(read, min(top + 8, height - 1), r)};
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) {
+          const Quad b = right(read, min(first + 4 * t, width - 1), r);
+          CF_UNROLL
+          for (int n = 0; n < 8; ++n) part[n / 4][t] += a[n / 4][n % 4] * b[n % 4];
+        }
+      }
+      CF_UNROLL
+      for (int n = 0; n < 8; ++n) total[n / 4][n % 4] += part[n / 4][n % 4];
+    }
+    CF_UNROLL
+    for (int n = 0; n < 8; ++n) {
+      const int i = top + n / 4 * 8, j = first + n % 4 * 4;
+      if (i < height && j < width) out[i * stride + j] += total[n / 4][n % 4];
+    }
+  }
+
+  // The tensor cores keep 11 bits of a factor, so each is split in two, for nearly float32's precision.
+  template <class Left, class Right>
+  CF_INLINE static void add_on_tensor_cores(float* out, int stride, int top, int first, int height, int width,
+                                            int columns, Left left, Right right) {
     const auto read = [](const float* at) { return quad(at); };
     // Four lanes share a row. Neighbouring fours take rows four apart, which lie in other banks.
     const int member = own_lane() % 4, row = own_lane() / 8 + (own_lane() & 4);
@@ -48,7 +90,6 @@ struct OuterTile {
     }
   }
 
- private:
   struct Split {
     uint32_t part[2];
 
@@ -60,11 +101,8 @@ struct OuterTile {
 
   template <int kLeft, int kRight>
   CF_INLINE static void multiply(float (&sums)[4], const Split (&x)[4], const Split (&y)[2]) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-        "{%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(x[0].part[kLeft]), "r"(x[1].part[kLeft]), "r"(x[2].part[kLeft]), "r"(x[3].part[kLeft]),
-          "r"(y[0].part[kRight]), "r"(y[1].part[kRight]));
+    multiply_fragments(sums, {x[0].part[kLeft], x[1].part[kLeft], x[2].part[kLeft], x[3].part[kLeft]},
+                       {y[0].part[kRight], y[1].part[kRight]});
   }
 };
 

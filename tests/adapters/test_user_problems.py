@@ -12,8 +12,6 @@ from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.refit import Refit
 from cfrec_fast.ops.spans import Spans
 
-pytestmark = pytest.mark.tiny
-
 ITEMS, SIZE, LENGTHS = 60, 8, [9, 21]
 OPTIONS = {
     "confidence": {"precision": True},

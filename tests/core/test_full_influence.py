@@ -20,7 +20,6 @@ def test_against_a_dense_solve(shape, device):
     assert full_error(random_model(shape), device) < 1e-3
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("hidden", [None, (3, 2)])
 def test_every_backend(hidden, backend):
     model = random_model(Shape(2, hidden, lengths=(1, 2, 3), items=4))

@@ -20,7 +20,6 @@ def test_systems_too_large_to_factor(backend):
     assert influence_error(Shape(530, lengths=(524, 700), items=710), "pair", backend) < 1e-4
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("hidden", [None, (5, 3)])
 def test_tiny_shapes(hidden, backend):
     assert influence_error(Shape(3, hidden, lengths=(1, 9), items=20), "pair", backend) < 1e-4

@@ -81,12 +81,11 @@ def test_sets_are_well_formed_on_any_shape(shape, backend):
             assert (one.removed, one.replacement) == ([], None)
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("hidden", [None, (5, 3)])
 def test_back_ends_agree(hidden, backend):
     model = random_model(Shape(3, hidden, lengths=(1, 9, 12), items=30))
     why = cf.Explainer(model, k=3, max_size=4, device=backend).explain()
-    with native.use_simd("baseline"):
+    with native.use_simd(native.simd_levels()[0]):
         expected = cf.Explainer(model, k=3, max_size=4, device="cpu").explain()
     assert answers_of(why) == answers_of(expected)
     assert expected.sizes.any()

@@ -39,7 +39,6 @@ def test_random_shapes(shape, backend):
     assert answers_of(why) == naive_accent(shape)
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("hidden", [None, (5, 3)])
 @pytest.mark.parametrize(("method", "search"), [("accent", iterative_greedy), ("fia", greedy)])
 def test_tiny_shapes(method, search, hidden, backend):

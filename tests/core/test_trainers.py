@@ -54,7 +54,6 @@ def test_als_sweep(shape, backend):
     check_als(shape, backend)
 
 
-@pytest.mark.tiny
 def test_tiny_shapes(backend):
     check_adam(Shape(3, (5, 3), lengths=(2, 9), items=12), 2, backend)
     check_als(Shape(2, lengths=(5, 6, 6), items=6), backend)

@@ -43,7 +43,7 @@ def world(users=45, items=70, density=0.25):
 @cache
 def small_fm(with_features=True):
     features = world().features if with_features else {}
-    with native.use_simd("baseline"):  # the same model whichever test asks first
+    with native.use_simd(native.simd_levels()[0]):  # the same model whichever test asks first
         return cf.FM(2, sweeps=400, burn_in=100, samples=12).fit(world().data, "cpu", **features)
 
 

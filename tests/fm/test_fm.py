@@ -38,14 +38,13 @@ def test_features_help():
     assert rms(errors[0]) < 0.9 * rms(errors[1])
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("dim", [1, 8, 15, 37])
 def test_every_backend_walks_the_same_chain(dim, backend):
     def fit(device):
         return all_scores(cf.FM(dim, sweeps=2, burn_in=1).fit(world().data, device, **world().features))
 
     scores = fit(backend)
-    with native.use_simd("baseline"):
+    with native.use_simd(native.simd_levels()[0]):
         np.testing.assert_allclose(scores, fit("cpu"), atol=2e-3)
 
 

@@ -21,7 +21,6 @@ def with_sets(why, least):
     return chosen
 
 
-@pytest.mark.tiny
 @pytest.mark.parametrize("with_features", [False, True])
 def test_what_if_averages_each_samples_ridge_solution(with_features, backend):
     model = small_fm(with_features)
@@ -50,9 +49,8 @@ def test_sets_flip_the_oracle_and_have_nothing_to_spare(with_features, backend):
             assert rest.max() - rest[one.replacement] > -2e-4 and rest.argmax() != one.replacement
 
 
-@pytest.mark.tiny
 def test_answers_depend_on_no_backend_thread_count_or_batch(backend):
-    with threads(1), native.use_simd("baseline"):
+    with threads(1), native.use_simd(native.simd_levels()[0]):
         model = cf.FM(2, sweeps=400, samples=2).fit(world().data, "cpu", **world().features)
         alone = [cf.Explainer(model, k=2, max_size=3, device="cpu").explain([user])[0] for user in range(4)]
     together = cf.Explainer(model, k=2, max_size=3, device=backend).explain([3, 2, 1, 0])

@@ -56,7 +56,7 @@ struct Panels {
 // Runs pass(place, unit) for each unit of each panel. A group does a unit alone, so nothing waits.
 template <class Pass>
 struct EachUnit {
-  static constexpr Seating kSeating{.teams = 24, .groups = 1};
+  static constexpr Occupancy kOccupancy{.teams = 24, .groups = 1};
 
   Pass pass;
   int64_t units;

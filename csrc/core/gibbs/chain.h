@@ -9,7 +9,7 @@ namespace cfrec::CFREC_LEVEL {
 // A task is one coordinate of one side: its level, its features' effects and its precision.
 // The last task is the noise.
 struct DrawPriors : GibbsState {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   const int64_t* member_offsets;  // by feature
   const int32_t* members;

@@ -12,7 +12,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct DrawVectors : GibbsState {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   Matrix table;  // by entity: [factors, 1, bias], padded to whole lanes
   const int64_t* offsets;

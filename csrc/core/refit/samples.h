@@ -81,7 +81,7 @@ struct SampleSolver {
 // RefitVector's counterpart: the mean of the samples' solutions without the absent interactions.
 // If `anchored`, only their change from the solutions with all of them, added to the trained vector.
 struct PosteriorVector {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   Samples samples;
   const uint8_t* absent;

@@ -14,7 +14,7 @@ namespace cfrec::CFREC_LEVEL {
 template <class Estimate>
 struct RefitSearch {
   static constexpr bool kExact = Estimate::kExact;
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   typename Estimate::Settings settings;
   Answers answers;

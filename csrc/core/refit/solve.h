@@ -6,7 +6,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct RefitVector {
-  static constexpr Seating kSeating{.teams = 4, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
 
   Problem problem;
   const float* item_leverage;

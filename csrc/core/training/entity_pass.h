@@ -7,7 +7,7 @@ namespace cfrec::CFREC_LEVEL {
 
 // heads ← the tables through their side's part of the first layer.
 struct ProjectEntities : TrainingState {
-  static constexpr Seating kSeating{.teams = 8, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 8, .groups = 4};
 
   CF_ANYWHERE Matrix plan(Scratch& scratch, int) const { return scratch.matrix(first, kTile); }
 
@@ -31,7 +31,7 @@ struct ProjectEntities : TrainingState {
 
 // Adds up each entity's rows, takes Adam's step on its vector, and leaves the first layer's gradient.
 struct UpdateEntities : TrainingState {
-  static constexpr Seating kSeating{.teams = 6, .groups = 4};
+  static constexpr Occupancy kOccupancy{.teams = 6, .groups = 4};
 
   float embedding_decay;
 

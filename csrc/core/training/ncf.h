@@ -8,7 +8,7 @@ namespace cfrec::CFREC_LEVEL {
 
 // Adds up every shares-th partial gradient of the dense weights.
 struct GatherGradients : TrainingState {
-  static constexpr Seating kSeating{.teams = 2, .groups = 16};
+  static constexpr Occupancy kOccupancy{.teams = 2, .groups = 16};
 
   CF_ANYWHERE float* plan(Scratch& scratch, int) const { return scratch.take(parameters + kLanes); }
 
@@ -35,7 +35,7 @@ struct GatherGradients : TrainingState {
 
 // Takes the dense weights' step.
 struct UpdateDense : TrainingState {
-  static constexpr Seating kSeating{.teams = 1, .groups = 32};
+  static constexpr Occupancy kOccupancy{.teams = 1, .groups = 32};
 
   const float* weight_decay;  // by parameter
 

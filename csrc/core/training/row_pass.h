@@ -7,7 +7,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct RowPass : TrainingState {
-  static constexpr Seating kSeating{.teams = 20, .groups = 1};
+  static constexpr Occupancy kOccupancy{.teams = 20, .groups = 1};
 
   struct Work {
     int stretch;
