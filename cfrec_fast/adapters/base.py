@@ -42,8 +42,7 @@ class Wrapped(Model):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """None marks a setting that older files lack. Leaving it out keeps their fingerprints."""
-        return {name: value for name, value in asdict(self).items() if value is not None}  # type: ignore[call-overload]
+        return asdict(self)  # type: ignore[call-overload]
 
     def training(self) -> Training | None:
         """For a trainer that samples its negatives."""

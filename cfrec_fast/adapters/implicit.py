@@ -1,6 +1,7 @@
 """ALS and BPR of the library implicit, whose IDs are the training matrix's row and column numbers."""
 
-from dataclasses import dataclass, replace
+import copy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class _Factors(Wrapped):
     regularization: float
     iterations: int
     random_state: int
+    dtype: str = field(default="float32", kw_only=True)
+    """The trainer's. The same seed gives other initial factors in another one."""
 
     library = ("implicit", "implicit")
 
@@ -45,7 +48,9 @@ class _Factors(Wrapped):
         data = self.data.select(kept)
         arrays = data.values, data.items, data.offsets.astype(np.int32)
         if warm:
-            trainer.user_factors, trainer.item_factors = (self.weights[s].numpy().copy() for s in _SIDES)
+            trainer.user_factors, trainer.item_factors = (
+                self.weights[side].numpy().astype(self.dtype) for side in _SIDES
+            )
         trainer.fit(scipy.sparse.csr_matrix(arrays, shape=(data.n_users, data.n_items)), show_progress=False)
         return _weights_of(trainer)
 
@@ -91,6 +96,7 @@ class ImplicitALS(_Factors):
                 self.factors,
                 self.regularization,
                 self.alpha,
+                dtype=self.dtype,
                 use_cg=self.use_cg,
                 iterations=epochs or self.iterations,
                 num_threads=torch.get_num_threads(),
@@ -133,6 +139,7 @@ class ImplicitBPR(_Factors):
             self.factors - 1,
             self.learning_rate,
             self.regularization,
+            dtype=np.dtype(self.dtype).type,
             iterations=epochs or self.iterations,
             num_threads=1,  # its threads race, so that no run would repeat
             verify_negative_samples=self.verify_negative_samples,
@@ -173,7 +180,12 @@ def wrap_bpr(model: Any, data: Any, *, check_data: bool = True) -> ImplicitBPR:
 def _on_cpu(model: Any) -> Any:
     if model.user_factors is None or model.item_factors is None:
         raise InputError(f"This {type(model).__name__} has not been trained. Call its fit first.")
-    return model.to_cpu() if hasattr(model, "to_cpu") else model
+    source = model.to_cpu() if hasattr(model, "to_cpu") else copy.copy(model)
+    # Only implicit's GPU code takes float16.
+    dtype = np.promote_types(source.user_factors.dtype, np.float32)
+    source.user_factors = source.user_factors.astype(dtype, copy=False)
+    source.item_factors = source.item_factors.astype(dtype, copy=False)
+    return source
 
 
 def _settings(source: Any) -> dict[str, Any]:
@@ -183,6 +195,7 @@ def _settings(source: Any) -> dict[str, Any]:
         "regularization": checks.positive("regularization", source.regularization, or_zero=True),
         "iterations": checks.whole("iterations", source.iterations),
         "random_state": int(seed) if isinstance(seed, int | np.integer) else 0,
+        "dtype": source.user_factors.dtype.name,
     }
 
 
@@ -211,7 +224,7 @@ def _adopt(wrapped: _Factors, source: Any, given: Any, check_data: bool) -> None
 
     self_check.same_scores(wrapped, theirs)
     if check_data:
-        self_check.knows_the_data(wrapped)
+        self_check.knows_the_data(wrapped, remedy="A matrix must be users by items.")
 
 
 def _interactions(given: Any) -> Interactions:

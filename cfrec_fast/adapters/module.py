@@ -34,6 +34,8 @@ LOSSES = ("mse", "bce", "bpr")
 _SETTLED_MARGINS = (0.02, 0.07)
 _SAMPLED_USERS = 200
 _MOST_UNREST = 0.05
+# The range of the implied penalty, over the stated one, in which the two count as agreeing.
+_BELOW, _ABOVE = 0.5, 1.2
 Retrain = Callable[[nn.Module, Interactions], nn.Module | None]
 
 
@@ -52,9 +54,14 @@ class TorchModule(Wrapped):
     margins = NOISY_MARGINS
 
     def attach(
-        self, module: nn.Module, anatomy: Anatomy, data: Interactions, retrain: Retrain | None
+        self,
+        module: nn.Module,
+        anatomy: Anatomy,
+        data: Interactions,
+        retrain: Retrain | None,
+        home: torch.device,
     ) -> None:
-        self._module, self._anatomy, self._retrain = module, anatomy, retrain
+        self._module, self._anatomy, self._retrain, self._home = module, anatomy, retrain, home
         self.states_items = bool(anatomy.tables["item"]) and not self.negatives
         self.adopt(data, module.state_dict())
         reading = read_head(self.forward(self.weights, "user", CPU)) if anatomy.native["user"] else None
@@ -127,10 +134,10 @@ class TorchModule(Wrapped):
         if epochs is not None:
             raise InputError("steps= does not reach your retrain function. Set the steps there.")
         assert self._retrain is not None
-        module = copy.deepcopy(self._module).to(self._anatomy.home).train()
+        module = copy.deepcopy(self._module).to(self._home).train()
         with seeded(0), torch.enable_grad():
             result = self._retrain(module, self.data.select(kept))
-        weights = (result if isinstance(result, nn.Module) else module).state_dict()
+        weights = _plain_copy(result if isinstance(result, nn.Module) else module).state_dict()
         checks.shapes(weights, self.weight_shapes(self.data), self.data)
         return weights
 
@@ -150,6 +157,8 @@ def wrap_module(
     weight_decay: float | None = None,
     negatives: int | None = None,
     user_tables: Sequence[str] | str | None = None,
+    user_rows: Any = None,
+    item_rows: Any = None,
     score: Callable[[nn.Module, Tensor, Tensor], Tensor] = call_forward,
     retrain: Retrain | None = None,
     check_data: bool = True,
@@ -163,27 +172,16 @@ def wrap_module(
     data = checks.interactions(read_interactions(data))
     if retrain is not None and not callable(retrain):
         raise InputError(f"retrain must be a function of a module and Interactions, not {retrain!r}.")
+    if weight_decay is not None:
+        weight_decay = checks.positive("weight_decay", weight_decay, or_zero=True)
     wrapped = TorchModule(*_objective(data, loss, negatives))
-    module = copy.deepcopy(model).to(CPU, torch.float32).eval()
-    home = next(model.parameters(), torch.empty(0)).device
-    anatomy = inspect_module(module, data, score, user_tables, home=home, loss=wrapped.loss)
-    wrapped.attach(module, anatomy, data, retrain)
+    module = _plain_copy(model).to(CPU, torch.float32).eval()
+    rows = {"user": user_rows, "item": item_rows}
+    anatomy = inspect_module(module, data, score, user_tables, rows, wrapped.loss)
+    wrapped.attach(module, anatomy, data, retrain, home=next(model.parameters()).device)
+    limits.check("dim", anatomy.forward(module, "user").width)
 
-    users = wrapped.scorer(CPU).users
-    limits.check("dim", users.vectors.shape[1])
-    implied = objectives.implied_penalty(users)
-    if weight_decay is None:
-        wrapped.penalty = implied
-    else:
-        # A slope is the derivative of r²/2, or of the cross-entropy, summed over all rows of the mean.
-        rows = len(data) * {"mse": 0.5, "bce": 1 + wrapped.negatives, "bpr": 1}[wrapped.loss]
-        wrapped.penalty = rows * checks.positive("weight_decay", weight_decay, or_zero=True)
-        wrapped.damping = implied - wrapped.penalty if implied > 1.2 * wrapped.penalty else 0.0
-        if not (wrapped.damping or wrapped.negatives):
-            wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
-            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.scorer(CPU))
-
-    plain = anatomy.forward(module, "user", CPU).plain
+    plain = anatomy.forward(module, "user").plain
     with torch.no_grad():
         self_check.same_scores(
             wrapped,
@@ -191,8 +189,42 @@ def wrap_module(
             probabilities=anatomy.probabilities,
         )
     if check_data:
-        self_check.knows_the_data(wrapped, rated=wrapped.loss == "mse")
+        remedy = "If the module numbers them otherwise, state that with user_rows= and item_rows=."
+        self_check.knows_the_data(wrapped, rated=wrapped.loss == "mse", remedy=remedy)
+    _set_penalty(wrapped, weight_decay)
     return wrapped
+
+
+def _plain_copy(module: nn.Module) -> nn.Module:
+    """Without the wrappers of `torch.compile`, which hide the lookups and rename the weights."""
+    try:
+        holder = nn.ModuleList([copy.deepcopy(module)])
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"The module cannot be copied. Delete what it has cached: {error}") from error
+    for name, part in reversed(list(holder.named_modules())):
+        if type(part).__name__ == "OptimizedModule":
+            holder.set_submodule(name, next(part.children()))
+    return holder[0]
+
+
+def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
+    """A stated decay counts only as far as the trained vectors bear it out.
+
+    AdamW's is no penalty on the loss, and against a summed loss the same number weighs far less.
+    """
+    wrapped.penalty = implied = objectives.implied_penalty(wrapped.scorer(CPU).users)
+    if weight_decay is None:
+        return
+    # A slope is the derivative of r²/2, or of the cross-entropy, summed over all rows.
+    of_sum = weight_decay / 2 if wrapped.loss == "mse" else weight_decay
+    of_mean = of_sum * len(wrapped.data) * (1 + wrapped.negatives * (wrapped.loss == "bce"))
+    if implied > _ABOVE * of_mean:
+        wrapped.penalty, wrapped.damping = of_mean, implied - of_mean
+    elif stated := [one for one in (of_mean, of_sum) if _BELOW * one <= implied <= _ABOVE * one]:
+        wrapped.penalty = stated[0]
+        if not wrapped.negatives:
+            wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
+            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.scorer(CPU))
 
 
 def _stands_still(scorer: Scorer) -> bool:

@@ -30,12 +30,10 @@ _USUAL_EPOCHS = 50
 class _Source:
     """Copies of RecBole's objects, and where our rows stand in them."""
 
-    def __init__(self, model: Any, dataset: Any, config: Any) -> None:
-        self.model, self.dataset = (
-            copy.deepcopy(model).cpu().eval(),
-            dataset.copy(copy.deepcopy(dataset.inter_feat)),
-        )
-        self.config = copy.deepcopy(config)
+    def __init__(self, model: Any, batches: Any) -> None:
+        dataset, self.sampler = batches.dataset, batches._sampler
+        self.model, self.config = copy.deepcopy(model).cpu().eval(), copy.deepcopy(batches.config)
+        self.dataset = dataset.copy(copy.deepcopy(dataset.inter_feat))
         self.fields = {"user": dataset.uid_field, "item": dataset.iid_field}
         tokens = {side: dataset.field2id_token[field][1:] for side, field in self.fields.items()}
         inner = {side: np.asarray(dataset.inter_feat[field]) - 1 for side, field in self.fields.items()}
@@ -63,20 +61,21 @@ class _Source:
 
     def trained(self, kept: np.ndarray, warm: bool, epochs: int) -> Any:
         from recbole.data.dataloader import TrainDataLoader
-        from recbole.sampler import Sampler
         from recbole.trainer import trainer
         from torch.utils.tensorboard import SummaryWriter
 
-        config, sampling = copy.deepcopy(self.config), self.config["train_neg_sample_args"]
+        config, sampler = copy.deepcopy(self.config), copy.copy(self.sampler)
         dataset = self.dataset.copy(self.dataset.inter_feat[torch.tensor(kept[self.interaction_of_event])])
+        if not config["repeatable"]:  # then a user's items are never their negatives, until they are removed
+            sampler.datasets = [dataset, *sampler.datasets[1:]]
+            sampler.used_ids = sampler.get_used_ids()["train"]
         # Training on must not repeat the draws that the model has seen, as only the placebo could.
         config["seed"] += warm
         # A Trainer writes logs and checkpoints into the working directory unless it is kept from it.
         with tempfile.TemporaryDirectory() as folder, SummaryWriter(folder) as log, seeded(config["seed"]):
             config["epochs"], config["checkpoint_dir"], config["log_wandb"] = epochs, folder, False
             model = copy.deepcopy(self.model) if warm else type(self.model)(config, dataset)
-            sampler = Sampler(["train"], [dataset], sampling["distribution"], sampling["alpha"])
-            batches = TrainDataLoader(config, dataset, sampler.set_phase("train"), shuffle=config["shuffle"])
+            batches = TrainDataLoader(config, dataset, sampler, shuffle=config["shuffle"])
             with patch.object(trainer, "get_tensorboard", lambda _: log):
                 trainer.Trainer(config, model.to(config["device"])).fit(batches, verbose=False, saved=False)
         return model.cpu()
@@ -94,8 +93,8 @@ class _RecBole(Wrapped):
     epochs: int
     penalty: float = 0.0
     """The weight decay and what stopping early amounts to, for a typical user."""
-    decay: float | None = None
-    adam_restraint: float | None = None
+    decay: float = 0.0
+    adam_restraint: float = 0.0
     """With Adam, these two state the same for each user; see `Training`."""
 
     states_items = False
@@ -121,9 +120,9 @@ class _RecBole(Wrapped):
             self._chances(),
             self.ratio,
             repeats=True,
-            decay=self.decay or 0.0,
+            decay=self.decay,
             restraint=0.0 if self.adam_restraint else self.penalty,
-            adam_restraint=self.adam_restraint or 0.0,
+            adam_restraint=self.adam_restraint,
         )
 
     def _sampling(self, rows: Rows, most: int) -> dict[str, Any]:
@@ -202,7 +201,7 @@ def wrap_model(
             f"A RecBole model needs the train_data of data_preparation, not {type(data).__name__}: only "
             "that tells which interactions it was trained on."
         )
-    dataset, config = data._dataset, data.config
+    dataset, config = data.dataset, data.config
     if (model.n_users, model.n_items) != (dataset.user_num, dataset.item_num):
         raise InputError(
             f"The model has {model.n_users - 1:,} users and {model.n_items - 1:,} items, but the data has "
@@ -214,7 +213,7 @@ def wrap_model(
             "Only RecBole models whose negatives were drawn uniformly or by popularity can be wrapped, "
             f"and this one has train_neg_sample_args={sampling}."
         )
-    source = _Source(model, dataset, config)
+    source = _Source(model, data)
     weights = source.weights(source.model)
     for name, tensor in weights.items():
         limits.check("dim" if "embedding" in name else "hidden width", tensor.shape[-1])

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from cfrec_fast.limits import LIMITS
 from cfrec_fast.models.factor.lookups import RELUS, Forward
 from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.precision import full_precision
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
@@ -71,6 +72,7 @@ class _Pieces(NamedTuple):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
+@full_precision()
 def read_head(forward: Forward) -> Reading | None:
     """The head that the module is if it is one at all, which `is_native` tells. It must be frozen."""
     others = torch.arange(forward.others, device=forward.index[forward.side].device)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
+from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
 
@@ -14,15 +15,16 @@ _TOLERANCE = 1e-4
 # Below this many interactions, even the right data may not stand out from chance.
 _LEAST_EVIDENCE = 300
 _STANDARD_ERRORS = 3.0
+# The check for a partial mismatch: how many IDs it judges, against how many strangers, on how many pairs.
+_JUDGED, _STRANGERS = 256, 16
+_LEAST_EACH, _MOST_EACH, _BASELINE = 10, 64, 128
+
+Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Of each pair of a user's and an item's row."""
 
 
-def same_scores(
-    model: Model, theirs: Callable[[np.ndarray, np.ndarray], np.ndarray], *, probabilities: bool = False
-) -> None:
-    """`theirs` gives the library's own score for each pair of a user's and an item's row.
-
-    If those are the logits of its `probabilities`, only the probabilities are precise enough to compare.
-    """
+def same_scores(model: Model, theirs: Score, *, probabilities: bool = False) -> None:
+    """If `theirs` are the logits of `probabilities`, only the latter are precise enough to compare."""
     data, random = model.data, np.random.default_rng(0)
     users, items = (random.integers(count, size=_SCORED_PAIRS) for count in (data.n_users, data.n_items))
     expected = np.asarray(theirs(users, items), np.float64)
@@ -39,32 +41,96 @@ def same_scores(
         )
 
 
-def knows_the_data(model: Model, *, rated: bool = False, sides: tuple[str, ...] = ("item", "user")) -> None:
-    """A model scores its training pairs better than the same pairs with strangers in one side's place.
+def knows_the_data(
+    model: Model, *, rated: bool = False, sides: tuple[str, ...] = ("item", "user"), remedy: str = ""
+) -> None:
+    """A model fits its training pairs better than the same pairs with strangers in one side's place.
 
     With `rated`, better means closer to the rating, and otherwise higher.
     """
-    data, random = model.data, np.random.default_rng(0)
-    usable = np.arange(len(data)) if rated else np.flatnonzero(data.values > 0)
-    if len(usable) < _LEAST_EVIDENCE:
-        return
-    sample = random.choice(usable, min(_SAMPLE, len(usable)), replace=False)
+    data = model.data
     ids = {"user": data.user_ids, "item": data.item_ids}
-    pairs = {"user": data.user_ids[data.users[sample]], "item": data.item_ids[data.items[sample]]}
+    advice = f"Give the data that it was trained on, with the same IDs in the same order. {remedy}".strip()
 
-    def merit(user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        scores = model.predict(user, item).astype(np.float64)
-        return -np.abs(scores - data.values[sample]) if rated else scores
+    def score(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return model.predict(data.user_ids[users], data.item_ids[items])
 
-    own = merit(**pairs)
+    if len(_usable(data, rated)) < _LEAST_EVIDENCE:
+        return
     for side in sides:
-        strangers = random.choice(ids[side], len(sample))
-        gain = own - merit(**{**pairs, side: strangers})
-        # One popular ID moves all of its pairs together, so each ID counts as one piece of evidence.
-        totals = np.bincount(np.unique(pairs[side], return_inverse=True)[1], gain - gain.mean())
-        if not gain.sum() > _STANDARD_ERRORS * np.linalg.norm(totals):
+        if not lead_over_strangers(score, data, side, rated=rated):
             raise InputError(
-                f"The model fits this data no better than it does with other {side}s. Give the data that it "
-                "was trained on, with the same IDs in the same order, and a matrix as users by items. "
+                f"The model fits this data no better than it does with other {side}s. {advice} "
                 "For a model that has hardly been trained, pass check_data=False."
             )
+    for side in sides:
+        rows, beaten = _places_among_strangers(score, data, side, rated)
+        if _has_misfits(beaten):
+            named = ", ".join(map(repr, ids[side][rows[np.argsort(-beaten)[:3]]].tolist()))
+            raise InputError(
+                f"The model fits most {side}s closely, but about {2 * np.mean(beaten > 0.5):.0%} of them no "
+                f"better than it does with the rows of other {side}s, such as {named}. {advice} "
+                "If you are sure of the data, pass check_data=False."
+            )
+
+
+def _usable(data: Interactions, rated: bool) -> np.ndarray:
+    return np.arange(len(data)) if rated else np.flatnonzero(data.values > 0)
+
+
+def lead_over_strangers(score: Score, data: Interactions, side: str, *, rated: bool) -> float:
+    """The share of pairs that fit better than with a stranger on this side, less the share that fit worse.
+
+    It is 0 unless it stands out from chance.
+    """
+    usable, random = _usable(data, rated), np.random.default_rng(0)
+    if len(usable) < _LEAST_EVIDENCE:
+        return 0.0
+    sample = random.choice(usable, min(_SAMPLE, len(usable)), replace=False)
+    pairs = {"user": data.offsets.searchsorted(sample, "right") - 1, "item": data.items[sample]}
+    strangers = random.integers(data.n_users if side == "user" else data.n_items, size=len(sample))
+    own, other = (score(*one.values()).astype(np.float64) for one in (pairs, pairs | {side: strangers}))
+    gain = np.abs(other - data.values[sample]) - np.abs(own - data.values[sample]) if rated else own - other
+    # One popular ID moves all of its pairs together, so each ID counts as one piece of evidence.
+    totals = np.bincount(pairs[side], gain - gain.mean())
+    return float(np.sign(gain).mean()) if gain.sum() > _STANDARD_ERRORS * np.linalg.norm(totals) else 0.0
+
+
+def _places_among_strangers(
+    score: Score, data: Interactions, side: str, rated: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows of this side, and for each the share of strangers that fit its interactions better."""
+    usable, random = _usable(data, rated), np.random.default_rng(0)
+    own, partners = (data.users, data.items) if side == "user" else (data.items, data.users)
+    counts = np.bincount(own[usable])
+    rows = random.permutation(np.flatnonzero(counts >= _LEAST_EACH))[:_JUDGED]
+    if len(rows) <= _STRANGERS:
+        return rows[:0], np.empty(0)
+    taken = usable[np.isin(own[usable], rows, kind="table")]
+    taken = taken[random.random(len(taken)) * counts[own[taken]] < _MOST_EACH]
+    rows, owners = np.unique(own[taken], return_inverse=True)
+    places = np.repeat(random.permutation(len(rows))[:_STRANGERS, None], len(taken), 1)
+    places = np.vstack([owners, places])
+
+    def block(places: np.ndarray, others: np.ndarray) -> np.ndarray:
+        pairs = [one.ravel() for one in np.broadcast_arrays(rows[places], others)]
+        return score(*(pairs if side == "user" else pairs[::-1])).reshape(len(places), -1).astype(np.float64)
+
+    scores = block(places, partners[taken])
+    if rated:
+        merit = -np.square(scores - data.values[taken])
+    else:  # A popular item or an eager user scores high throughout, so what counts is the excess over that.
+        usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, _BASELINE)])
+        usual -= usual[places[1:, 0]].mean(0)
+        merit = (scores - scores[1:].mean(0) - usual.mean(1)[places]) / (usual.std(1)[places] + 1e-12)
+    totals = np.array([np.bincount(owners, one) for one in merit])
+    return rows, (totals[1:] > totals[0]).mean(0)
+
+
+def _has_misfits(beaten: np.ndarray) -> bool:
+    """A row that was trained on its interactions beats nearly all strangers. A wrong row takes any place.
+
+    In a weakly trained model the places only thin out towards the last, and that is no evidence.
+    """
+    first, near, far = np.sum(beaten == 0), np.sum((beaten > 0) & (beaten <= 0.25)), np.sum(beaten > 0.5)
+    return bool(first > len(beaten) / 2 and far >= max(3, 0.02 * len(beaten)) and far > near / 2)

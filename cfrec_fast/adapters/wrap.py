@@ -30,7 +30,8 @@ def wrap(model: Any, data: Any = None, **options: Any) -> Model:
     and anything that `read_interactions` takes for a torch module.
 
     A torch module takes the options `loss` ("mse", "bce" or "bpr"), `weight_decay`, `negatives`,
-    `user_tables`, `score` and `retrain`. `check_data=False` skips the test that the model knows the data.
+    `user_rows`, `item_rows`, `user_tables`, `score` and `retrain`. `check_data=False` skips the test that the
+    model knows the data.
     """
     adapter = _adapter_for(model)
     known = [p.name for p in inspect.signature(adapter).parameters.values() if p.kind == p.KEYWORD_ONLY]

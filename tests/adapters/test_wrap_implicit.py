@@ -47,6 +47,24 @@ def test_verify_retrains_a_copy(model, matrix, protocol, tmp_path):
     assert all(map(np.array_equal, before, (model.user_factors, model.item_factors, matrix.toarray())))
 
 
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_scratch_repeats_a_training_in_float64(kind, matrix):
+    wrapped = cf.wrap(implicit_model(kind, matrix, **SETTINGS[kind], dtype=np.float64), matrix)
+    again = wrapped.retrained(np.ones(matrix.nnz, bool), warm=False, epochs=None)
+    np.testing.assert_allclose(again["user"], wrapped.weights["user"], atol=1e-5)
+
+
+def test_als_in_float16(matrix):
+    """As `to_cpu` gives it after training on a GPU."""
+    model = implicit_model("als", matrix, **SETTINGS["als"])
+    model.dtype = np.dtype(np.float16)
+    model.user_factors, model.item_factors = model.user_factors.astype("f2"), model.item_factors.astype("f2")
+    wrapped = cf.wrap(model, matrix)
+    explains_like_its_library(wrapped, model.user_factors.astype("f4") @ model.item_factors.astype("f4").T)
+    assert cf.verify(wrapped, cf.Explainer(wrapped).explain(range(12))).esp >= 0.7
+    assert model.user_factors.dtype == np.float16
+
+
 def test_als_objective_with_dislikes_and_stored_zeros(matrix):
     matrix = matrix.copy()
     matrix.data[::7] *= -1

@@ -214,7 +214,7 @@ def test_refusals(module, options, cause, ratings):
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 def test_what_a_module_cannot_do(native, wrapped, tmp_path):
-    with pytest.raises(InputError, match="user tables have 60 rows, but the data has 70"):
+    with pytest.raises(InputError, match="too few rows for the data's 70 users"):
         cf.wrap(PlainNCF(native.weights), cf.generate(70, 80, 1_500))
     with pytest.raises(cf.CfrecError, match="holds no code"):
         wrapped.save(tmp_path / "model")

@@ -6,7 +6,6 @@ import cfrec_fast as cf
 from adapters.outside import recbole_model
 from adapters.wrapped_checks import answers_every_question, explains_like_its_library, survives_a_file
 from cfrec_fast.errors import InputError
-from cfrec_fast.models import storage
 
 pytest.importorskip("recbole")
 
@@ -30,8 +29,8 @@ def trained(request, clicks):
 
 
 def library_scores(model, train_data, data):
-    users = torch.tensor(train_data._dataset.token2id("user_id", data.user_ids))
-    items = torch.tensor(train_data._dataset.token2id("item_id", data.item_ids))
+    users = torch.tensor(train_data.dataset.token2id("user_id", data.user_ids))
+    items = torch.tensor(train_data.dataset.token2id("item_id", data.item_ids))
     pairs = dict(zip(("user_id", "item_id"), torch.cartesian_prod(users, items).T, strict=True))
     with torch.no_grad():
         scores = model.eval()(*pairs.values()) if type(model).__name__ == "NeuMF" else model.predict(pairs)
@@ -74,18 +73,17 @@ def test_retraining_lacks_exactly_the_removed(trained):
     assert wrapped.retrained(wrapped.data.users != 7, warm=False, epochs=1).keys() == half.keys()
 
 
-def test_a_file_without_adams_settings(trained, tmp_path):
-    tensors, description = cf.wrap(*trained).stored()
-    del description["settings"]["decay"], description["settings"]["adam_restraint"]
-    storage.write(tmp_path / "model", tensors, description)
-    loaded = cf.load(tmp_path / "model")
-    assert storage.digest(*loaded.stored()) == storage.digest(tensors, description)
-    answers_every_question(loaded)
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_scratch_repeats_the_training(clicks, repeatable):
+    sampling = {"train_neg_sample_args": {"distribution": "popularity"}}
+    wrapped = cf.wrap(*recbole_model("BPR", clicks, **SMALL, **sampling, repeatable=repeatable)[:2])
+    again = wrapped.retrained(np.ones(len(wrapped.data), bool), warm=False, epochs=None)
+    torch.testing.assert_close(again, wrapped.weights)
 
 
 def test_other_data(trained):
     with pytest.raises(InputError, match="needs the train_data"):
-        cf.wrap(trained[0], trained[1]._dataset)
+        cf.wrap(trained[0], trained[1].dataset)
     with pytest.raises(InputError, match="but the data has 30"):
         cf.wrap(trained[0], recbole_model("BPR", cf.generate(30, 80, 700), epochs=0)[1])
 

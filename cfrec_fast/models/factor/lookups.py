@@ -4,25 +4,29 @@ With a vector of its own for each pair, one backward pass gives the Jacobians of
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cfrec_fast.ops.head import KINK_BAND, pad
+from cfrec_fast.ops.precision import full_precision
 
 OTHER = {"user": "item", "item": "user"}
 RELUS = (nn.functional.relu, torch.relu, Tensor.relu)
 _SURE = 1e-7
+# A row that `max_norm` has shortened must not count as too long by rounding.
+_NORM_SLACK = 1 + 1e-6
 
 
-def _as_lookup(func: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Any]:
+def _as_lookup(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     """The table and the index, if this call picks rows."""
-    if func is nn.functional.embedding:
-        return args[1], args[0]
+    if func in (nn.functional.embedding, nn.functional.embedding_bag):
+        return args[1], args[0] if kwargs.get("per_sample_weights") is None else None
     if func is Tensor.__getitem__:
         index, *rest = args[1] if isinstance(args[1], tuple) and args[1] else (args[1],)
         whole_rows = all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in rest)
@@ -32,34 +36,104 @@ def _as_lookup(func: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, An
     return None, None
 
 
-def _same(index: Any, wanted: Tensor) -> bool:
-    return index is wanted or (isinstance(index, Tensor) and torch.equal(index.flatten(), wanted))
+class _Table(NamedTuple):
+    """A parameter, a range of its rows, or what the module has computed from parameters row by row."""
+
+    tensor: Tensor
+    names: tuple[str, ...]
+    first: int = 0
+    """The parameters' row at which it starts."""
+    chosen: Tensor | None = None
+    """For each pair, what stands in for its row."""
+
+    def start_of(self, part: Tensor) -> int | None:
+        """The row at which `part` starts, if it is a view of some whole rows."""
+        whole = self.tensor
+        if part.layout != torch.strided or (part.shape[1:], part.stride()) != (
+            whole.shape[1:],
+            whole.stride(),
+        ):
+            return None
+        row, rest = divmod(part.data_ptr() - whole.data_ptr(), max(1, whole.stride(0) * whole.element_size()))
+        return self.first + row if rest == 0 and 0 <= row < len(whole) else None
 
 
-class Watching(TorchFunctionMode):
-    """Notes the tensors whose rows are looked up by this index."""
+class _Following(TorchFunctionMode):
+    """Follows tables through a forward pass, and hands their lookups to `look_up`."""
 
-    def __init__(self, index: Tensor) -> None:
-        self.index, self.tables = index, set[int]()
+    def __init__(self, tables: list[_Table]) -> None:
+        self.tables = {id(table.tensor): table for table in tables}
+
+    def look_up(self, table: _Table, rows: Tensor, call: Callable[[], Tensor], kwargs: Any) -> Tensor:
+        raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        table, index = _as_lookup(func, args)
-        if _same(index, self.index):
-            self.tables.add(id(table))
-        return func(*args, **kwargs or {})
+        kwargs, sources = kwargs or {}, [self.tables[id(arg)] for arg in args if id(arg) in self.tables]
+        if not sources:
+            return func(*args, **kwargs)
+        tensor, index = _as_lookup(func, args, kwargs)
+        if id(tensor) in self.tables and isinstance(index, Tensor) and index.dim():
+            table = self.tables[id(tensor)]
+            rows = index + table.first if table.first else index
+            return self.look_up(table, rows, lambda: func(*args, **kwargs), kwargs)
+        result = func(*args, **kwargs)
+        for part in result if isinstance(result, tuple) else (result,):
+            if not isinstance(part, Tensor) or not part.dim():
+                continue
+            if (first := sources[0].start_of(part)) is not None:
+                self.tables[id(part)] = sources[0]._replace(tensor=part, first=first)
+            elif part is result and (alike := [one for one in sources if len(one.tensor) == len(part)]):
+                names, chosen = sum((one.names for one in alike), ()), None
+                if alike[0].chosen is not None:
+                    stand_ins = {id(one.tensor): one.chosen for one in alike}
+                    with suppress(RuntimeError, IndexError):  # it does not work row by row
+                        chosen = func(*(stand_ins.get(id(arg), arg) for arg in args), **kwargs)
+                    if chosen is None or chosen.shape != (len(alike[0].chosen), *part.shape[1:]):
+                        continue
+                self.tables[id(part)] = _Table(part, names, alike[0].first, chosen)
+        return result
 
 
-class _Replacing(TorchFunctionMode):
-    def __init__(self, index: Tensor, rows: Mapping[int, Tensor], softness: float | None) -> None:
-        self.index, self.rows, self.softness = index, rows, softness
+class Watching(_Following):
+    """Notes each parameter that is looked up once for each of `count` pairs, with the rows."""
+
+    def __init__(self, module: nn.Module, count: int) -> None:
+        super().__init__([_Table(one, (name,)) for name, one in module.named_parameters() if one.dim()])
+        self.count, self.lookups = count, list[tuple[str, Tensor]]()
+
+    def look_up(self, table: _Table, rows: Tensor, call: Callable[[], Tensor], kwargs: Any) -> Tensor:
+        if len(rows) == self.count:
+            columns = rows.reshape(self.count, -1).long().T
+            self.lookups += [(name, column) for name in table.names for column in columns]
+        return call()
+
+
+class _Replacing(_Following):
+    def __init__(self, tables: list[_Table], own: Mapping[str, Tensor], softness: float | None) -> None:
+        super().__init__(tables)
+        self.own, self.softness = own, softness
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        table, index = _as_lookup(func, args)
-        if id(table) in self.rows and _same(index, self.index):
-            return self.rows[id(table)].reshape(*index.shape, *table.shape[1:])
         if self.softness is not None and func in RELUS and not (kwargs or {}).get("inplace"):
             return _Relu.apply(args[0], self.softness)
-        return func(*args, **kwargs or {})
+        return super().__torch_function__(func, types, args, kwargs)
+
+    def look_up(self, table: _Table, rows: Tensor, call: Callable[[], Tensor], kwargs: Any) -> Tensor:
+        own, chosen = self.own[table.names[0]], table.chosen
+        assert chosen is not None
+        if (longest := kwargs.get("max_norm")) is not None:
+            lengths = torch.linalg.vector_norm(chosen, kwargs["norm_type"], 1, keepdim=True)
+            chosen = chosen / (lengths / (_NORM_SLACK * longest)).clamp(min=1)
+        in_bags = "offsets" in kwargs
+        if torch.equal(rows.flatten(), own):
+            return chosen if in_bags else chosen.reshape(*rows.shape, *chosen.shape[1:])
+        found = call()
+        if in_bags or len(rows) != len(own):
+            return found
+        # One lookup may fetch several fields of a shared table, such as the user's row and the item's.
+        is_own = rows.reshape(len(own), -1, 1) == own[:, None, None]
+        fields = found.reshape(*is_own.shape[:2], -1)
+        return chosen.reshape(len(own), 1, -1).where(is_own, fields).view_as(found) if is_own.any() else found
 
 
 class _Relu(torch.autograd.Function):
@@ -85,7 +159,8 @@ class Forward:
     module: nn.Module
     score: Callable[[nn.Module, Tensor, Tensor], Tensor]
     side: str
-    tables: list[str]
+    tables: Mapping[str, Tensor]
+    """By the name of a parameter: its row for each of this side's rows of the data."""
     index: Mapping[str, Tensor]
     """By side: what the module takes for each row of the data."""
     probabilities: bool = False
@@ -103,8 +178,8 @@ class Forward:
         return sum(table[0].numel() for table in self._tables)
 
     def trained_vectors(self) -> Tensor:
-        own = self.index[self.side]
-        return pad(torch.cat([table.detach()[own].reshape(len(own), -1) for table in self._tables], 1), 4)
+        parts = zip(self._tables, self.tables.values(), strict=True)
+        return pad(torch.cat([table.detach()[own].reshape(len(own), -1) for table, own in parts], 1), 4)
 
     def parts(self, vectors: Tensor, owners: Tensor) -> list[Tensor]:
         widths = [table[0].numel() for table in self._tables]
@@ -112,6 +187,7 @@ class Forward:
             part.contiguous().index_select(0, owners) for part in vectors[:, : sum(widths)].split(widths, 1)
         ]
 
+    @full_precision()
     def plain(self, own: Tensor, others: Tensor) -> Tensor:
         """The scores of these pairs of rows, with nothing replaced."""
         return self._call(self.index[self.side][own], self.index[OTHER[self.side]][others])
@@ -126,7 +202,12 @@ class Forward:
     ) -> Tensor:
         index = self.index[self.side].index_select(0, own)
         others = self.index[OTHER[self.side]].index_select(0, others)
-        with _Replacing(index, dict(zip(map(id, self._tables), parts, strict=True)), softness):
+        tables = [
+            _Table(table, (name,), chosen=part.reshape(len(own), *table.shape[1:]))
+            for name, table, part in zip(self.tables, self._tables, parts, strict=True)
+        ]
+        rows = {name: rows.index_select(0, own) for name, rows in self.tables.items()}
+        with full_precision(), _Replacing(tables, rows, softness):
             return self._call(index, others)
 
     @torch.no_grad()
@@ -138,7 +219,7 @@ class Forward:
         self, vectors: Tensor, own: Tensor, owners: Tensor, others: Tensor, softness: float = 0.0
     ) -> tuple[Tensor, Tensor]:
         """The same scores, and their derivatives by the vectors."""
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), full_precision():
             parts = [part.requires_grad_() for part in self.parts(vectors, owners)]
             # The module gets copies, since it may change in place what it has looked up.
             scores = self.replaced([part.clone() for part in parts], own[owners], others, softness)
