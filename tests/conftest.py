@@ -1,5 +1,6 @@
-"""Fixtures for the whole suite: devices, SIMD levels and the public data beside the repository."""
+"""Fixtures for the whole suite: devices, SIMD levels, public data, a cluster and a small model."""
 
+import os
 import signal
 
 import pytest
@@ -46,3 +47,52 @@ def shared():
     import oracle_reference
 
     return oracle_reference.shared()
+
+
+@pytest.fixture(scope="session")
+def running_cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(running_cluster):
+    """A client of two worker processes on loopback, which start again when they are killed."""
+    running_cluster.wait_for_workers(2, timeout=60)
+    return running_cluster
+
+
+@pytest.fixture
+def kill_a_worker(client):
+    pid = min(client.run(os.getpid).values())
+    return lambda: os.kill(pid, 9)
+
+
+@pytest.fixture(scope="session")
+def model():
+    import cfrec_fast as cf
+
+    return cf.MF(dim=8, regularization=3).fit(cf.generate(120, 100, 3600), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def explainer(model):
+    import cfrec_fast as cf
+
+    return cf.Explainer(model, device="cpu")

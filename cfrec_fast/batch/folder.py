@@ -1,34 +1,35 @@
 """A resumable job whose only state is its output: a folder of Parquet shards, each of which names its job."""
 
 import fcntl
-import hashlib
-import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from cfrec_fast import __version__
-from cfrec_fast.batch.shards import Plan, run
+from cfrec_fast import progress
+from cfrec_fast.batch.plan import Plan
+from cfrec_fast.batch.shards import run
 from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.results.explanations import Explanations, Summary
+from cfrec_fast.identity import callers_functions, digest, release
+from cfrec_fast.results.explanations import Summary
 from cfrec_fast.results.reading import read_explanations
 from cfrec_fast.results.writing import shard_name
 
 _DIFFERENCES = {
-    "model": "another model",
     "version": "another version of cfrec_fast",
+    "model": "another model",
+    "function": "another function, or one whose code or data has changed since",
     "settings": "other settings",
-    "function": "an influence or search function, which may have changed since",
     "users": "other users",
     "question": "another question",
     "shard_size": "another shard size",
 }
+Reader = Callable[[Path], Any]
 
 
 def explain_to(
@@ -45,22 +46,34 @@ def explain_to(
     After any interruption the same call continues, and the result is that of an undisturbed run. With a Dask
     `client` the workers explain and this process writes, so they need no shared disk.
     """
-    plan = Plan.of(explainer.model.data, users, shard_size, question)
+    plan, summary = Plan.of(explainer, "explain", users, shard_size, question), Summary()
+    fill(Path(folder).expanduser(), explainer, plan, client, read_explanations, summary.add)
+    return summary
+
+
+def fill(
+    folder: Path, explainer: Explainer, plan: Plan, client: Any, read: Reader, tally: Callable[[Any], None]
+) -> None:
+    """Write the shards that the folder lacks. `tally` gets every shard, old or new."""
     job = _identity(explainer, plan)
-    folder = Path(folder).expanduser()
     with _claimed(folder):
-        summary, device, missing = Summary(), None, dict.fromkeys(range(len(plan)))
-        for index, why in _finished_shards(folder, job, len(plan)):
-            summary.add(why)
-            device = why.settings["device"]
+        device, missing = None, dict.fromkeys(range(len(plan)))
+        for index, result in _finished_shards(folder, job, len(plan), read):
+            device = result.settings["device"]
+            if len(missing) == len(plan) and _runs_callers_code(explainer):
+                # No hash sees the files and services that a function reads.
+                with progress.listen(None):
+                    ((_, again),) = run(explainer, plan, [index], client, device)
+                if not _decisions(again.table).equals(_decisions(result.table)):
+                    raise _another(folder, "a function that gives other answers now")
+            tally(result)
             del missing[index]
         if len(missing) < len(plan):
             note(f"{folder} already holds {len(plan) - len(missing):,} of {len(plan):,} shards.")
-        for index, why in run(explainer, plan, missing, client, device):
-            why.settings["job"] = job
-            why.write(folder / shard_name(index, len(plan)))
-            summary.add(why)
-    return summary
+        for index, result in run(explainer, plan, missing, client, device):
+            result.settings["job"] = job
+            result.write(folder / shard_name(index, len(plan)))
+            tally(result)
 
 
 @contextmanager
@@ -90,7 +103,9 @@ def _claimed(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _finished_shards(folder: Path, job: Mapping[str, Any], count: int) -> Iterator[tuple[int, Explanations]]:
+def _finished_shards(
+    folder: Path, job: Mapping[str, Any], count: int, read: Reader
+) -> Iterator[tuple[int, Any]]:
     indices = {shard_name(index, count): index for index in range(count)}
     for path in sorted(path for path in folder.iterdir() if path.name[0] not in "._"):
         if not path.match("part-*-of-*.parquet"):
@@ -98,40 +113,47 @@ def _finished_shards(folder: Path, job: Mapping[str, Any], count: int) -> Iterat
                 f"The folder {folder} holds other files, such as {path.name}. Name a new folder."
             )
         try:
-            why = read_explanations(path)
+            result = read(path)
         except InputError as error:
             raise InputError(f"{error} Delete that file, and it is made again.") from error
-        theirs = why.settings.get("job", {})
+        theirs = result.settings.get("job", {})
         differences = [words for name, words in _DIFFERENCES.items() if theirs.get(name) != job[name]]
         if differences or path.name not in indices:
-            raise InputError(
-                f"The folder {folder} holds explanations made with {(differences or ['another job'])[0]}. "
-                "Name a new folder, or delete this one."
-            )
-        yield indices[path.name], why
+            raise _another(folder, (differences or ["another job"])[0])
+        yield indices[path.name], result
+
+
+def _another(folder: Path, difference: str) -> InputError:
+    return InputError(
+        f"The folder {folder} holds explanations made with {difference}. "
+        "Name a new folder, or delete this one."
+    )
 
 
 def _identity(explainer: Explainer, plan: Plan) -> dict[str, Any]:
     """Everything that the result depends on but the kind of device, which a cluster tells only later."""
-    question = {**plan.per_user, **plan.common}
-    users = question.pop("users")
-    data = explainer.model.data if plan.histories is None else plan.histories
-    if plan.histories is not None:
-        question |= plan.histories.to_arrays()[0]
-    if callable(removable := question.get("removable")):  # A function is known by what it selects.
+    question = {**plan.common, **plan.in_turn, **plan.by_user, "histories": plan.histories}
+    if callable(removable := question.get("removable")):  # This function is known by what it selects.
+        data = explainer.model.data if plan.histories is None else plan.histories
         question["removable"] = removable(data.values.copy())
+    arguments = {name: value for name, value in explainer.arguments.items() if name != "device"}
+    functions = {name: arguments.pop(name) for name in list(arguments) if callable(arguments[name])}
     return {
-        "model": [explainer.model.fingerprint(), repr(explainer.model)],
-        "version": __version__,
-        "settings": json.dumps(explainer.settings, sort_keys=True),
-        "function": os.urandom(8).hex() if explainer.has_callers_function else None,
-        "users": _digest(users),
-        "question": {name: _digest(value) for name, value in question.items()},
+        "version": release(),
+        "model": digest(explainer.model),
+        "function": digest(functions),
+        "settings": digest(arguments),
+        "users": digest(plan.users),
+        "question": digest([plan.method, dict(sorted(question.items()))]),
         "shard_size": plan.shard_size,
     }
 
 
-def _digest(value: Any) -> str:
-    array = np.asarray(value)
-    content = repr(value).encode() if array.dtype == object else array.tobytes()
-    return hashlib.sha256(content).hexdigest()[:32]
+def _runs_callers_code(explainer: Explainer) -> bool:
+    return any(map(callable, explainer.arguments.values())) or bool(callers_functions(explainer.model))
+
+
+def _decisions(table: pa.Table) -> pa.Table:
+    """Without the fractions, which another processor rounds differently."""
+    kinds = {field.name: getattr(field.type, "value_type", field.type) for field in table.schema}
+    return table.select([name for name, kind in kinds.items() if not pa.types.is_floating(kind)])

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cfrec_fast import __version__, progress
+from cfrec_fast import progress
 from cfrec_fast.errors import InputError, ModelFileError
 from cfrec_fast.explain.claims import Claims, Seen
+from cfrec_fast.identity import digest, release
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model
 
@@ -28,7 +29,7 @@ def look_with_checkpoints(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-    job = {"model": model.fingerprint(), "protocol": protocol, "steps": steps, "version": __version__}
+    job = {"model": digest(model), "protocol": protocol, "steps": steps, "version": release()}
     paths = [folder / f"{_name(claims, group, job)}.safetensors" for group in groups]
     known = {index: seen for index, path in enumerate(paths) if (seen := _read(path, claims.users.device))}
     missing = [index for index in range(len(groups)) if index not in known]
@@ -46,10 +47,8 @@ def look_with_checkpoints(
 
 def _name(claims: Claims, group: Tensor | None, job: Mapping[str, object]) -> str:
     own = claims if group is None else claims[group]
-    tensors = {name: getattr(own, name) for name in ("users", "item", "replacement", "top_n", "interactions")}
-    if claims.candidates is not None:
-        tensors["candidates"] = claims.candidates
-    return storage.digest(_on_host(tensors), {**job, "placebo": group is None})[:32]
+    parts = {name: part for name, part in vars(own).items() if name not in ("sets", "removed")}
+    return digest([job, group is None, parts, own.sets.length, own.interactions])
 
 
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

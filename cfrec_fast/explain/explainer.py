@@ -66,13 +66,19 @@ class Explainer:
         margin: float = 1.0,
     ) -> None:
         self.model = copy.copy(trained(model))  # a later fit of the caller's model must not reach half of it
-        asked: dict[str, Any] = {"k": k, "influence": influence, "search": search, "max_size": max_size}
-        self._rebuild = partial(
-            type(self), self.model, method, device=device, margin=margin, steps=steps, **asked
-        )
+        self.arguments: dict[str, Any] = {
+            "method": method,
+            "k": k,
+            "device": device,
+            "influence": influence,
+            "search": search,
+            "steps": steps,
+            "max_size": max_size,
+            "margin": margin,
+        }
+        """Every keyword as it was given. Workers rebuild the Explainer from them, and folders hash them."""
         self._method = Method(self.model, method, influence, search, steps)
         self.method, self.steps = self._method.name, self._method.steps
-        self.has_callers_function = self._method.has_callers_function
         self.k = limits.check("k", k, least=2)
         self.max_size = self._method.max_size(max_size)
         self.margin = checks.positive("margin", margin, or_zero=True)
@@ -82,7 +88,7 @@ class Explainer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds only the arguments, so that each worker of a cluster resolves "auto" for itself."""
-        return self._rebuild, ()
+        return partial(type(self), **self.arguments), (self.model,)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -54,10 +54,6 @@ class Method:
         elif self.steps:
             raise InputError("steps= belongs to data-based influence. Add influence='data', or leave it out.")
 
-    @property
-    def has_callers_function(self) -> bool:
-        return callable(self.influence) or callable(self.search)
-
     def max_size(self, asked: int | None) -> int:
         longest = limits.LIMITS["history"]
         if asked is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cfrec_fast import __version__, progress
+from cfrec_fast import progress
 from cfrec_fast.atomic import replacing
 from cfrec_fast.cluster import map_tasks
 from cfrec_fast.evaluate.accuracy import accuracy
@@ -20,10 +20,10 @@ from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.evaluate.verify import verify
 from cfrec_fast.explain.custom import InfluenceFunction
 from cfrec_fast.explain.explainer import Explainer
+from cfrec_fast.identity import digest, release
 from cfrec_fast.models import storage
-from cfrec_fast.models.base import CPU, Model
+from cfrec_fast.models.base import Model
 from cfrec_fast.models.file import MODELS, load
-from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops.native import Device
 from cfrec_fast.results.explanations import Explanations
 
@@ -95,7 +95,7 @@ class Experiments:
     def _data_influence(self, study: Study, model: Model) -> InfluenceFunction:
         """It costs a short chain for each interaction, so it is computed once, for the largest K."""
         users, k = study.users(self.setting).tolist(), max(study.ks)
-        about = {"model": storage.digest(*model.stored()), "t2": self.setting.t2, "k": k}
+        about = {"model": digest(model), "t2": self.setting.t2, "k": k}
         paths = {user: self._path("influence", {}, {**about, "user": user}, "safetensors") for user in users}
         missing = [user for user in users if not paths[user].is_file()]
         shared = model, k, self.setting.t2, self.device
@@ -122,10 +122,7 @@ class Experiments:
         return self._path("figures", study.source.test.to_arrays()[0], about, "json")
 
     def _path(self, what: str, arrays: dict[str, np.ndarray], about: dict[str, Any], ending: str) -> Path:
-        tensors = {name: as_tensor(array, CPU) for name, array in arrays.items()}
-        return (
-            self.folder / f"{what}-{storage.digest(tensors, {**about, 'version': __version__})[:24]}.{ending}"
-        )
+        return self.folder / f"{what}-{digest([arrays, about, release()])[:24]}.{ending}"
 
 
 def _train(shared: tuple[Setting, Device], study: Study) -> Model:
