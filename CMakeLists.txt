@@ -24,9 +24,6 @@ function(add_module name)
   install(TARGETS ${name} DESTINATION cfrec_fast)
 endfunction()
 
-# Apart from _cpu, so that reading a file does not import torch.
-add_module(_numbers csrc/bindings/numbers.cpp)
-
 add_library(call OBJECT csrc/bindings/call.cpp)
 target_link_libraries(call PRIVATE Python::Module)
 

@@ -12,7 +12,7 @@ from cfrec_fast.data import ids
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.cells import blank_ids, read_ids
 from cfrec_fast.data.readers.sources import open_table
-from cfrec_fast.data.readers.titles import id_position
+from cfrec_fast.data.readers.titles import find_ids
 from cfrec_fast.errors import InputError
 
 
@@ -48,8 +48,7 @@ def _expand(known: np.ndarray, text: str, what: str) -> list[Any]:
     if not _is_file(text):
         return [part.strip() for part in text.split(",") if part.strip()] or [text]
     with open_table(text) as table:
-        at = id_position(table, what)
-        column = table.load({at: "VARCHAR"})[at]
+        column = find_ids(table, known, what)
         distinct, rows = read_ids(column, ~blank_ids(column), what)
     return distinct[rows].tolist()
 

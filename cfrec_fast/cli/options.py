@@ -30,7 +30,7 @@ _SPELLINGS = {
     r"(rating|timestamp)=False": r"--\1-column none",
     r"item=(?=,? (and )?top_n=| takes)": "--item",
     r"(user|item|rating|timestamp)=": r"--\1-column ",
-    r"(target|candidates|histories|removable|items|kind|decimal)=": r"--\1 ",
+    r"(target|candidates|histories|removable|items|kind|decimal|layout)=": r"--\1 ",
     r"(device|method|influence|protocol|group|steps)=": r"--\1 ",
     r"(time|top|max|shard)_(format|n|size)=": r"--\1-\2 ",
 }

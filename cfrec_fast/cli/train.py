@@ -59,6 +59,7 @@ def train(
     kind: Annotated[str | None, _reads("Whether the values are ratings or counts.", "KIND")] = None,
     decimal: Annotated[str | None, _reads("The decimal mark: . or ,", "MARK")] = None,
     time_format: Annotated[str | None, _reads("Such as %d/%m/%Y.", "FORMAT")] = None,
+    layout: Annotated[str | None, _reads("rows, or lists for a line for each user.", "LAYOUT")] = None,
 ) -> None:
     """Train a model and save it. The file holds every user's history."""
     check_output(output, ratings, items, item_features, user_features)
@@ -77,7 +78,9 @@ def train(
         role: False if name == "none" and role in ("rating", "timestamp") else name
         for role, name in columns.items()
     }
-    data = read(ratings, items=items, kind=kind, decimal=decimal, time_format=time_format, **choices)
+    data = read(
+        ratings, items=items, kind=kind, decimal=decimal, time_format=time_format, layout=layout, **choices
+    )
     features = _features(data, item_features, user_features)
     fit(chosen or new_model(default_model(data.kind), keywords), data, device, **features).save(output)
     terminal.say(f"Wrote {output}.")

@@ -39,7 +39,7 @@ def movielens(source: Location = "ml-100k", *, cache: Location | None = None) ->
     with _movielens_files(source, cache, _RATINGS, _MOVIES) as (ratings, movies):
         if ratings is None:
             raise InputError(f"{source} has no MovieLens ratings: none of {', '.join(_RATINGS)}.")
-        return read_interactions(ratings, items=movies)
+        return read_interactions(ratings, items=movies, user=0, item=1)
 
 
 def movielens_genres(source: Location, data: Interactions, *, cache: Location | None = None) -> Features:

@@ -57,6 +57,13 @@ class EventLog:
         return Events(offsets, positions)
 
 
+def in_ticks(times: np.ndarray) -> tuple[np.ndarray, int]:
+    """Fractional times as whole floats, and the ticks to a unit: as many as a float holds exactly."""
+    highest = np.abs(times[np.isfinite(times)]).max(initial=0)
+    ticks = 10**6 if highest < 9e9 else 10**3 if highest < 9e12 else 1
+    return np.round(times.astype(np.float64) * ticks), ticks
+
+
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges of these starts and lengths, end to end."""
     return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)

@@ -1,6 +1,7 @@
 """User and item IDs: from whatever the caller has to sorted arrays of int64 or text, and back to rows."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def as_column(ids: Any, what: str) -> np.ndarray | pa.Array:
         return as_column(column.dictionary, what).take(column.indices.to_numpy())
     if pa.types.is_signed_integer(column.type):
         return column.to_numpy()
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if isinstance(column.type, pa.BaseExtensionType):  # UUIDs
+        column = as_text(column.to_pylist())
+    if any(test(column.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)):
         try:
             return column.cast(pa.int64()).to_numpy()
         except pa.ArrowInvalid as error:
@@ -46,12 +49,16 @@ def as_column(ids: Any, what: str) -> np.ndarray | pa.Array:
         raise InputError(f"The {what} IDs must be whole numbers or text, not {column.type}.") from error
 
 
+def as_text(cells: Iterable[Any]) -> pa.Array:
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+
+
 def _as_arrow(ids: Any, what: str) -> pa.Array:
     if not isinstance(ids, pa.Array | pa.ChunkedArray):
         try:
             ids = pa.chunked_array(ids) if hasattr(ids, "__arrow_c_stream__") else pa.array(ids)
         except (pa.ArrowException, OverflowError):  # numbers and text mixed, or beyond int64
-            ids = pa.array([None if one is None else str(one) for one in ids])
+            ids = as_text(ids)
         except TypeError as error:
             raise InputError(f"The {what} IDs must be a list of whole numbers or text.") from error
     if isinstance(ids, pa.Array):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cfrec_fast import limits
 from cfrec_fast.data import ids, stored
-from cfrec_fast.data.events import EventLog, Events, spans
+from cfrec_fast.data.events import EventLog, Events, in_ticks, spans
 from cfrec_fast.data.notes import counted
 from cfrec_fast.data.pairs import sort_and_merge
 from cfrec_fast.errors import InputError, ModelFileError
@@ -68,9 +68,15 @@ class Interactions:
         values = np.ones(size, np.float32) if values is None else _numbers(values, np.float32, size, "values")
         if kind == "counts" and size and values.min() < 0:
             raise InputError(f"Counts cannot be negative, but one is {values.min():g}. Use kind='ratings'.")
+        ticks = 1
         if timestamps is not None:
+            timestamps = np.asarray(timestamps)
+            if timestamps.dtype.kind == "M":
+                timestamps = (timestamps - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            if timestamps.dtype.kind == "f":
+                timestamps, ticks = in_ticks(timestamps)
             timestamps = _numbers(timestamps, np.int64, size, "timestamps")
-        data = cls.from_rows(user_ids, item_ids, users, items, values, timestamps, kind=kind)
+        data = cls.from_rows(user_ids, item_ids, users, items, values, timestamps, kind=kind, ticks=ticks)
         return data if titles is None else data.with_titles(titles)
 
     @classmethod
@@ -84,8 +90,12 @@ class Interactions:
         timestamps: np.ndarray | None = None,
         *,
         kind: str,
+        ticks: int = 1,
     ) -> Self:
-        """For readers: like `from_arrays` on sorted IDs and valid int32 rows, and keeps the arrays."""
+        """For readers: like `from_arrays` on sorted IDs and valid int32 rows, and keeps the arrays.
+
+        The timestamps count in `ticks` to a unit, so that fractions of one still order the events.
+        """
         if kind not in KINDS:
             raise InputError(f"kind must be 'ratings' or 'counts', not {kind!r}.")
         limits.check("users", len(user_ids), least=0)
@@ -93,6 +103,10 @@ class Interactions:
         users, items, values, timestamps, log = sort_and_merge(users, items, values, timestamps, kind)
         offsets = users.searchsorted(np.arange(len(user_ids) + 1, dtype=np.int32)).astype(np.int64)
         limits.check("history", np.diff(offsets).max(initial=0), least=0)
+        if timestamps is not None and ticks > 1:
+            if log.times is None and (timestamps % ticks).any():
+                log = replace(log, times=timestamps)
+            timestamps = timestamps // ticks
         # Arrow lends its memory read-only, which torch warns about.
         values = np.require(values, requirements=["C", "W"])
         return cls(user_ids, item_ids, offsets, items, values, timestamps, kind, log=log)
@@ -228,6 +242,8 @@ class Interactions:
 def _rows(given: Any, every_id: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
     """All IDs, sorted, and the row of each one given."""
     known, rows = ids.encode(given, what)
+    if isinstance(every_id, range):
+        limits.check(f"{what}s", len(every_id), least=0)
     if every_id is not None:
         used, known = known, ids.encode(every_id, what)[0]
         rows = ids.rows_of(known, used, what).astype(np.int32)[rows]
@@ -238,8 +254,6 @@ def _numbers(given: Any, dtype: type[np.number], size: int, what: str) -> np.nda
     """A checked copy, which later changes to the caller's array do not reach."""
     try:
         source = np.asarray(given)
-        if source.dtype.kind == "M":
-            source = source.astype("datetime64[s]")
         with np.errstate(over="ignore", invalid="ignore"):
             numbers = source.astype(dtype)
     except (TypeError, ValueError, OverflowError) as error:
@@ -247,7 +261,7 @@ def _numbers(given: Any, dtype: type[np.number], size: int, what: str) -> np.nda
     if numbers.shape != (size,):
         raise InputError(f"There are {size:,} rows, but the {what} have the shape {numbers.shape}.")
     checked = numbers if dtype is np.float32 else source
-    if checked.dtype.kind in "fM" and not (finite := np.isfinite(checked)).all():
+    if checked.dtype.kind == "f" and not (finite := np.isfinite(checked)).all():
         first = finite.argmin()
         raise InputError(f"The {what} must be finite, but the one at position {first} is {source[first]}.")
     return numbers

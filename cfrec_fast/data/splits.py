@@ -34,6 +34,8 @@ def temporal_split(
 
 def latest(data: Interactions, groups: np.ndarray, share: float, ties: np.ndarray) -> np.ndarray:
     """A mask of the latest share of each group's rows, rounded down. Of two ties the higher is later."""
+    if data.log.fault:
+        raise InputError(f"The times could not be read: {data.log.fault}")
     if data.timestamps is None:
         raise InputError("The data has no timestamps. Name their column with timestamp= when reading it.")
     order = np.lexsort((ties, data.timestamps, groups))

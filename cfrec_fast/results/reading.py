@@ -101,7 +101,7 @@ def _read_parquet(path: Path) -> Explanations:
 
 
 def _read_lines(path: Path) -> list[Any]:
-    # Not through Arrow or DuckDB, which turn IDs past 64 bits into floats.
+    # Not through Arrow, which turns IDs past 64 bits into floats.
     with TemporaryDirectory(prefix="cfrec-") as scratch:
         text = as_utf8(unpacked(path, Path(scratch)), str(path)).read_text(encoding="utf-8-sig")
     if text.lstrip().startswith("["):
@@ -118,10 +118,10 @@ def _read_lines(path: Path) -> list[Any]:
 def _read_cells(path: Path) -> Mapping[str, pa.ChunkedArray]:
     with open_table(path, REQUIRED) as table:
         headers = table.header or []
-        wanted = {at: "VARCHAR" for at, header in enumerate(headers) if column_name(header)}
+        wanted = [at for at, header in enumerate(headers) if column_name(header)]
         if len(wanted) > len({headers[at] for at in wanted}):
             raise InputError("two columns have the same name.")
-        loaded = table.load(wanted) if wanted else {}
+        loaded = table.load(wanted)
         columns = {headers[at]: column.cells.cast(pa.string()) for at, column in loaded.items()}
     filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in columns.values()]
     if filled:  # Spreadsheets save blank rows.

@@ -13,7 +13,6 @@ import pytest
 from cfrec_fast import Interactions, datasets, progress, read_interactions
 from cfrec_fast.errors import CfrecError, InputError
 
-pytest.importorskip("duckdb")
 pytest.importorskip("pooch")
 
 PUBLIC = Path(__file__).parents[3] / "shared/data"

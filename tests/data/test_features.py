@@ -7,8 +7,6 @@ from cfrec_fast import Interactions, read_interactions
 from cfrec_fast.data.readers.features import read_item_features, read_user_features
 from cfrec_fast.errors import InputError
 
-pytest.importorskip("duckdb")
-
 DATA = Interactions.from_arrays([1, 1, 2], [10, 20, 30], [1, 2, 3])
 PUBLIC = Path(__file__).parents[3] / "shared/data"
 
@@ -17,6 +15,7 @@ PUBLIC = Path(__file__).parents[3] / "shared/data"
     "content",
     [
         "movieId,title,genres\n20,B,Drama\n10,A,Comedy|Drama\n30,C,(no genres listed)\n40,D,War\n",
+        "item,tags\n10,\"['Drama', 'Comedy']\"\n20,['Drama']\n30,[]\n",
         "20::B::Drama\n10::A::Comedy|Drama\n",
         "10\tComedy\n20\tDrama\n10\tDrama\n10\tDrama\n",
         "item,title,Drama,Comedy\n20,B,1,0\n10,A,1,1\n30,C,0,0\n",

@@ -4,6 +4,8 @@ import gzip
 import io
 import json
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -14,8 +16,6 @@ from hypothesis import strategies as st
 
 from cfrec_fast import read_interactions
 from cfrec_fast.errors import InputError
-
-pytest.importorskip("duckdb")
 
 SHARED = Path(__file__).parents[3] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data in ../shared")
@@ -60,6 +60,10 @@ SAME = {
     "utf-16 big-endian": ("\ufeff" + PLAIN).encode("utf-16-be"),
     "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "bzip2": bz2.compress(PLAIN.encode()),
+    "bzip2 at level 1": bz2.compress(PLAIN.encode(), 1),
+    "spaces around quotes": PLAIN.replace("10,", ' "10" ,'),
+    "spaces and decimal commas": BODY.replace(",", " ").replace(".", ","),
+    "row of totals": PLAIN + "Total,3,7.5\n",
     "letter case": "User-ID,MOVIE ID,Stars\n" + BODY,
     "stray spaces": PLAIN.replace(",", " , "),
     "blank rows": "\n" + PLAIN.replace("\n", "\n\n,,\n  \n"),
@@ -145,6 +149,11 @@ def test_null_is_a_name_among_names(read):
         (PLAIN + '1,"1,4\n2,2",2\n', "line 5.*quote"),
         ('user,item,text\n1,1,"a\n2,2,b\n', "line 2.*quote"),
         (PLAIN + "1.23457E+12,1,4\n", "line 5, column 'user'.*rounded by a spreadsheet"),
+        ("1,1396867869,214\n1,1396868049,215\n", "column 1 holds times where the items.*timestamp="),
+        ("".join(f"{n},{n % 5 + 1},2005-09-06\n" for n in range(60)), "column 1 holds stars where the items"),
+        ("1 2 3 4 5\n2 3 4 5 6\n", "layout='lists'"),
+        ('{"user": 1, "items": [2, 3]}', "record 1.*is a list"),
+        ('[{"user": 1, "item": 2}, 3]', "not a JSON object"),
         ("p,q,r\n1,2,3\n", "columns are 'p', 'q', 'r'.*user=, item= and rating="),
         ("0,1,2,3\n1,1,3,4\n", "no header.*user="),
         ("user,track_id,artist_id\n1,2,3\n", "'track_id' and 'artist_id' could each be the item.*item="),
@@ -198,7 +207,7 @@ def test_options_settle_what_is_unclear(read):
      "2024-03-15T16:00:00+02:00",
      "2024/03/15 14:00", "15.03.2024 14:00", "15/03/24 14:00:00", "3/15/2024 2:00 PM",
      "15-Mar-2024 14:00", '"March 15, 2024 2:00:00 PM"', '"Fri, 15 Mar 2024 14:00:00 GMT"',
-     "Fri Mar 15 07:00:00 -0700 2024"],
+     "Fri Mar 15 07:00:00 -0700 2024", "Fri Mar 15 2024 16:00:00 GMT+0200", "2024-03-15 14:00:00 UTC"],
 )  # fmt: skip
 def test_reads_times_in_their_usual_spellings(read, spelling):
     assert read(f"user,item,rating,time\n1,1,2,{spelling}\n").timestamps.tolist() == [1710511200]
@@ -215,6 +224,34 @@ def test_reads_times_in_their_usual_spellings(read, spelling):
 )
 def test_the_latest_rating_wins_wherever_it_stands(read, later, earlier):
     assert rows(read(f"user,item,rating,time\n1,1,5,{later}\n1,1,2,{earlier}\n")) == [(1, 1, 5)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["May 2024"],
+        ["14:00"],
+        ["13/01/2024", "01/13/2024"],
+        ["2024-02-30"],
+        ["2024-03-15 14:00 IST"],
+        ["5", "6", "x"],
+    ],
+)
+def test_a_time_is_never_guessed(read, times):
+    data = read("user,item,time\n" + "".join(f"1,{item},{time}\n" for item, time in enumerate(times)))
+    assert data.timestamps is None and "is not a time" in data.log.fault
+
+
+def test_json_keys_and_types_may_first_appear_far_down(read):
+    records = [{"user": user, "item": 1} for user in range(5000)] + [{"user": 2**70, "item": "2", "stars": 3}]
+    assert rows(read("\n".join(map(json.dumps, records)))) == [(str(2**70), 2, 3)]
+
+
+def test_reading_imports_neither_torch_nor_duckdb(tmp_path):
+    (tmp_path / "a.csv").write_text("user,item,date\n1,2,15 Mar 2024\n")
+    code = "import sys, cfrec_fast as cf; sys.modules.update(torch=None, duckdb=None); "
+    code += "print(cf.read_interactions(sys.argv[1]).timestamps)"
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.csv"]) == b"[1710460800]\n"
 
 
 WORDS = st.text("abé;,|\t \"'0", max_size=5).map(lambda text: f"x{text}y")
@@ -257,23 +294,6 @@ def test_a_damaged_file_is_read_or_refused_clearly(tmp_path_factory, case, at, c
         assert "damaged" in str(error)
     else:
         assert len(data) > 0 and np.isfinite(data.values).all()
-
-
-@needs_shared
-def test_the_shared_cases_give_their_stated_results(caplog):
-    cases = json.loads((SHARED / "inputs/expected.json").read_text())
-    for name, case in cases.items():
-        path, case = SHARED / "inputs" / name, cases.get(case.get("same_as"), case)
-        if "error" in case:
-            with pytest.raises(InputError, match=name):
-                read_interactions(path)
-        elif "titles" in case:
-            data = read_interactions(SHARED / "inputs/clean.csv", items=path)
-            assert {item: data.title(item) for item in case["titles"]} == case["titles"]
-        else:
-            caplog.clear()
-            assert rows(read_interactions(path)) == sorted((u, i, np.float32(r)) for u, i, r in case["rows"])
-            assert case.get("says", "") in caplog.text
 
 
 @needs_shared

@@ -1,4 +1,6 @@
 from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +28,10 @@ FRAMES = {
     "pandas nullable": lambda: pd.DataFrame(COLUMNS).convert_dtypes(),
     "pandas float IDs": lambda: pd.DataFrame(COLUMNS).astype({"movieId": float}),
     "pandas index": lambda: pd.DataFrame(COLUMNS).set_index(["userId", "movieId"]),
+    "pandas columns named like methods": lambda: pd.DataFrame(COLUMNS).assign(collect="a", tocoo="b"),
+    "pandas decimals": lambda: pd.DataFrame(COLUMNS).assign(
+        movieId=[Decimal(10), Decimal("20.0"), Decimal(10)]
+    ),
     "pandas series": lambda: pd.DataFrame(COLUMNS).set_index(["userId", "movieId"])["rating"],
     "pandas without names": lambda: pd.DataFrame(ROWS, index=[5, 3, 4]),
     "polars": lambda: pytest.importorskip("polars").DataFrame(COLUMNS, strict=False),
@@ -50,6 +56,24 @@ def test_reads_parquet_files_and_folders(tmp_path):
     pq.write_table(pa.table(COLUMNS)[2:], tmp_path / "b.parquet")
     assert rows(tmp_path / "a.parquet") == ROWS[1:]
     assert rows(tmp_path) == ROWS
+
+
+def test_reads_hive_partitions_and_parts_of_differing_types(tmp_path):
+    for part, item, rating in ("user=7/a", "x", 2), ("user=07/a", "y", 1.5):
+        (path := tmp_path / f"{part}.parquet").parent.mkdir()
+        pq.write_table(pa.table({"item": [item], "rating": [rating]}), path)
+    (tmp_path / "_SUCCESS").touch()
+    assert rows(tmp_path) == [("07", "y", 1.5), ("7", "x", 2)]
+
+
+def test_uuids_become_their_text(tmp_path):
+    frame = pd.DataFrame({"user": [UUID(int=5)], "item": [1], "rating": [3]})
+    pq.write_table(
+        pa.table({"user": pa.array([UUID(int=5).bytes], pa.uuid()), "item": [1], "rating": [3]}),
+        tmp_path / "a.parquet",
+    )
+    assert rows(frame) == rows(tmp_path / "a.parquet") == [(str(UUID(int=5)), 1, 3)]
+    assert read_interactions(frame).history(UUID(int=5)).tolist() == [1]
 
 
 def test_text_in_a_frame_stays_text():

@@ -3,8 +3,6 @@ import pytest
 from cfrec_fast import read_interactions
 from cfrec_fast.errors import InputError
 
-pytest.importorskip("duckdb")
-
 RATINGS = [(1, 10, 4), (1, 20, 2)]
 TITLES = ["Déjà Vu, Again", '"Odd" One']
 

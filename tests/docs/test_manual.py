@@ -25,7 +25,6 @@ def run_python(page):
 
 @pytest.fixture(autouse=True)
 def own_files(tmp_path, monkeypatch):
-    pytest.importorskip("duckdb")
     pytest.importorskip("jinja2")
     monkeypatch.chdir(tmp_path)
     data = cf.generate(100, 80, 3000)

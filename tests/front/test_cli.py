@@ -11,8 +11,6 @@ from cfrec_fast.cli import main
 from cfrec_fast.cli.options import as_options
 from cfrec_fast.models.file import MODELS
 
-pytest.importorskip("duckdb")
-
 
 class Run(NamedTuple):
     status: int

@@ -109,7 +109,6 @@ def test_the_interval_of_a_trend_covers_the_truth():
 
 
 def test_the_command(source, tmp_path, monkeypatch, capsys):
-    pytest.importorskip("duckdb")
     image = pytest.importorskip("matplotlib.image")
     monkeypatch.setattr(plan, "QUICK", replace(TINY, users=2))
     monkeypatch.setattr(plan, "FIGURE_DIMS", (8, 16))
@@ -141,7 +140,6 @@ def test_warm_gets_a_model_that_stands_still(source):
 
 
 def test_the_public_data_sets(shared):
-    pytest.importorskip("duckdb")
     movielens = sources.movielens(shared / "data" / "ml-100k", 0)
     assert (len(movielens.train), movielens.train.n_users) == (61_073, 452)
     assert 0.2 < len(movielens.test) / len(movielens.train) < 0.25

@@ -27,8 +27,6 @@ IDS = {
 
 @pytest.fixture(params=FORMATS)
 def path(request, tmp_path):
-    if request.param == "csv":
-        pytest.importorskip("duckdb")
     return tmp_path / f"why.{request.param}"
 
 
@@ -135,13 +133,11 @@ def test_other_peoples_tables():
     "cell", ['"[3, 4]"', "[3 4]", '"(3, 4)"', "3 4", "3|4", "3;4", '"3,4"', '"[np.int64(3), np.int64(4)]"']
 )
 def test_other_peoples_csv(cell, tmp_path):
-    pytest.importorskip("duckdb")
     (tmp_path / "why.csv").write_text(f",User ID,Item,Removed,Replacement\n0,1,10,{cell},11.0\n1,2,12,,NA\n")
     assert read_explanations(tmp_path / "why.csv") == read_explanations(THEIRS)
 
 
 def test_a_csv_of_nothing_but_numbers(tmp_path):
-    pytest.importorskip("duckdb")
     (tmp_path / "why.csv").write_text("user,item,removed,replacement\n1,10,3,11\n")
     assert read_explanations(tmp_path / "why.csv") == read_explanations([{**THEIRS[0], "removed": [3]}])
 

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data import ids
 from cfrec_fast.data.notes import counted, note
-from cfrec_fast.data.readers.table import Column, matches
+from cfrec_fast.data.readers.table import MISSING, Column, matches
 
-MISSING = r"|n/?a|#n/a|<na>|nan|nat|null|none|nil|\\n|[-–—?.]"
 _WHOLE = rf"(?:{ids.WHOLE_NUMBER})(?:[.,]0{{1,2}}|\.0{{4,}})?"  # 7.000 may be seven thousand
 _SCIENTIFIC = r"\d(?:[.,]\d+)?e\+\d{1,3}"
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
+_OTHER_COLUMN = "choose another column with rating=, or count the rows as events with rating=False."
 _ROUNDED = "has been rounded by a spreadsheet or a float column, so different {0} IDs may have become one. "
 
 
@@ -50,9 +50,20 @@ def read_ids(column: Column, kept: np.ndarray | slice, what: str) -> tuple[np.nd
         example = f"{written[first].as_py()!r} as {cleaned[first].as_py()!r}"
         note(f"{column.table.name}: tidied {counted(count, f'{what} ID')}, reading {example}.")
     known, rows = ids.encode(cleaned, what)
+    if known.dtype.kind == "U":
+        _note_odd_ids(column, cleaned, what)
     row_of_code = np.zeros(len(distinct), np.int32)
     row_of_code[used] = rows
-    return known, row_of_code[codes]
+    return known, row_of_code.take(codes)
+
+
+def _note_odd_ids(column: Column, distinct: pa.Array, what: str) -> None:
+    name, words = column.table.name, distinct.filter(~matches(distinct, r"-?\d+"))
+    if len(words) == 1 and len(distinct) > 2:
+        note(f"{name}: {words[0].as_py()!r} is the only {what} ID that is not a number, so all are text.")
+    spellings = pc.utf8_normalize(words.filter(pc.invert(pc.string_is_ascii(words))), "NFD").value_counts()
+    if twice := [one["values"] for one in spellings.to_pylist() if one["counts"] > 1]:
+        note(f"{name}: {what} IDs such as {twice[0]!r} differ only in their Unicode form. They stay apart.")
 
 
 def _clean_ids(column: Column, used: np.ndarray, what: str) -> pa.Array:
@@ -83,12 +94,12 @@ def read_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: st
     """A float32 for every row, NaN where the cell is empty. Only the kept rows must be numbers."""
     with np.errstate(over="ignore"):
         if column.is_text:
-            numbers = _parse_numbers(column, kept, decimal, kind).astype(np.float32)[column.coded[1]]
+            numbers = _parse_numbers(column, kept, decimal, kind).astype(np.float32).take(column.coded[1])
         else:
             try:
                 numbers = column.cells.cast(pa.float32(), safe=False).to_numpy()
             except pa.ArrowNotImplementedError:
-                raise column.error(kept, "is not a number. Choose another column with rating=.") from None
+                raise column.error(kept, f"is not a number. Correct it, {_OTHER_COLUMN}") from None
     if (infinite := np.isinf(numbers) & kept).any():
         raise column.error(infinite, "is too large for a rating or a count.")
     return numbers
@@ -110,7 +121,7 @@ def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: 
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)"
     valid = matches(texts, rf"-?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d{{1,3}})?")
     if (wrong := column.rows_with(~valid & ~missing) & kept).any():
-        raise column.error(wrong, "is not a number. Correct it, or choose another column with rating=.")
+        raise column.error(wrong, f"is not a number. Correct it, {_OTHER_COLUMN}")
     texts = pc.replace_substring(pc.replace_substring(texts, group, ""), ",", ".")
     return pc.if_else(valid, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from scipy.sparse import csr_array
 
 from cfrec_fast.data.interactions import Interactions
@@ -14,9 +13,10 @@ from cfrec_fast.data.readers import names
 from cfrec_fast.data.readers.roles import position, unclear
 from cfrec_fast.data.readers.sources import open_table
 from cfrec_fast.data.readers.table import Column, Table
-from cfrec_fast.data.readers.titles import id_position, rows_described
+from cfrec_fast.data.readers.titles import find_ids, rows_described
 
 _NO_FEATURE = ("", "(no genres listed)")
+_LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|None|null|([^,\s\[\]][^,\[\]]*)""")
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 
 
@@ -47,15 +47,14 @@ def read_user_features(
 def _read(source: Any, known: np.ndarray, what: str, chosen: Sequence[str | int] | None) -> Features:
     chosen = [chosen] if isinstance(chosen, str | int) else chosen or []
     with open_table(source, chosen) as table:
-        key = id_position(table, what)
+        key = find_ids(table, known, what)
         wanted = [at for one in chosen if (at := position(table, one, "columns")) is not None]
-        wanted = wanted or _feature_positions(table, key)
-        columns = table.load(dict.fromkeys([key, *wanted], "VARCHAR"))
-        rows = rows_described(columns[key], known, what).tolist()
+        columns = table.load(wanted or _feature_positions(table, key.index))
+        rows = rows_described(key, known, what).tolist()
         pairs = {
             (name, row)
-            for at in wanted
-            for row, features in zip(rows, _features_by_row(columns[at], len(wanted) > 1), strict=True)
+            for column in columns.values()
+            for row, features in zip(rows, _features_by_row(column, len(columns) > 1), strict=True)
             if row >= 0
             for name in features
         }
@@ -70,35 +69,36 @@ def _read(source: Any, known: np.ndarray, what: str, chosen: Sequence[str | int]
 
 
 def _feature_positions(table: Table, key: int) -> list[int]:
-    others = [at for at in range(len(table.sample)) if at != key]
-    flags = [
-        at for at in others if table.sample[at] and all(cell.lower() in _FLAGS for cell in table.sample[at])
-    ]
+    if named := names.best(table.header, "features"):
+        return named
+    others = table.load(at for at in range(table.width) if at != key)
+    filled = [at for at, column in others.items() if not column.is_empty]
     # MovieLens's files without a header are ID, title, genres. Titles alone are no features.
-    last = others[-1:] if len(others) == 1 or (len(others) == 2 and not table.header) else []
-    last = [at for at in last if _repeats(table.sample[at])]
-    if found := names.best(table.header, "features") or flags or last:
+    last = filled[-1:] if len(filled) == 1 or (len(filled) == 2 and not table.header) else []
+    if found := [at for at in filled if _holds_flags(others[at])] or [
+        at for at in last if _repeats(others[at])
+    ]:
         return found
     raise unclear(table, "cannot tell which columns are features", "Choose them with columns=.")
 
 
-def _repeats(cells: list[str]) -> bool:
-    values = [value for cell in cells for value in cell.split("|")]
+def _holds_flags(column: Column) -> bool:
+    return all(text.lower() in _FLAGS for text in column.texts.to_pylist() if text)
+
+
+def _repeats(column: Column) -> bool:
+    values = [value for features in _features_by_row(column, False) for value in features]
     return len(set(values)) < len(values)
 
 
 def _features_by_row(column: Column, prefixed: bool) -> Iterator[list[str]]:
-    table = column.table
-    name = table.header[column.index] if table.header else f"column {column.index}"
-    if pa.types.is_list(column.cells.type) or pa.types.is_large_list(column.cells.type):
-        lists = [
-            [str(value) for value in cell or () if value is not None] for cell in column.cells.to_pylist()
-        ]
-        codes: Any = range(len(lists))
+    name = column.table.header[column.index] if column.table.header else f"column {column.index}"
+    texts, codes = column.texts.to_pylist(), column.coded[1].tolist()
+    if _holds_flags(column):
+        return ([name] * _FLAGS.get(texts[code].lower(), False) for code in codes)
+    if column.mostly(r"\[.*\]"):
+        lists = [["".join(value).strip() for value in _LISTED.findall(text)] for text in texts]
     else:
-        texts, codes = column.texts.to_pylist(), column.coded[1].tolist()
-        if all(text.lower() in _FLAGS for text in texts if text):
-            return ([name] * _FLAGS.get(texts[code].lower(), False) for code in codes)
         separator = r"\|" if any("|" in text for text in texts) else "[,;]"
         lists = [[value.strip() for value in re.split(separator, text)] for text in texts]
     lists = [

@@ -1,23 +1,23 @@
 """`read_interactions`: from files and frames as people have them to `Interactions`."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfrec_fast import limits
 from cfrec_fast.data.events import EventLog
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
+from cfrec_fast.data.readers import names
 from cfrec_fast.data.readers.cells import blank_ids, read_ids, read_numbers
 from cfrec_fast.data.readers.roles import Choice, Roles, find_roles
 from cfrec_fast.data.readers.sources import open_table
-from cfrec_fast.data.readers.table import Column, Table
+from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
 from cfrec_fast.data.readers.times import read_times
-from cfrec_fast.data.readers.titles import add_titles
+from cfrec_fast.data.readers.titles import add_titles, titles_beside
 from cfrec_fast.errors import InputError
 
 _HIGHEST_RATING = 100
@@ -34,6 +34,7 @@ def read_interactions(
     kind: str | None = None,
     decimal: str | None = None,
     time_format: str | None = None,
+    layout: str | None = None,
 ) -> Interactions:
     """Read ratings, counts or events.
 
@@ -46,25 +47,37 @@ def read_interactions(
         kind: "ratings" or "counts", where the name of the column does not tell or misleads.
         decimal: "." or ",", where a number such as 1,234 could be read both ways.
         time_format: A strptime format, where a date such as 01/02/2024 could be read both ways.
+        layout: "lists" if each line of a text file is a user and their items, or else "rows".
     """
+    if layout not in (None, "rows", "lists"):
+        raise InputError(f"layout must be 'rows' or 'lists', not {layout!r}.")
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     if isinstance(source, Interactions):
         data = source
-    elif hasattr(source, "tocoo"):
-        data = _from_sparse(source.tocoo(), kind)
+    elif hasattr(type(source), "tocoo"):
+        data = _from_sparse(source, kind)
     else:
         choices = {"user": user, "item": item, "rating": rating, "timestamp": timestamp}
-        with open_table(source, choices.values()) as table:
-            if not any(table.sample):
+        layout = layout or (None if user is None and item is None else "rows")
+        with open_table(source, choices.values(), layout) as table, ThreadPoolExecutor(1) as aside:
+            if not table.width:
                 raise InputError(f"{table.name} holds no interactions.")
-            data = _from_table(table, find_roles(table, choices, kind), decimal, time_format)
+            roles = find_roles(table, choices, kind)
+            wanted = roles.user, roles.item, roles.rating, roles.timestamp, roles.title
+            columns = table.load(at for at in wanted if at is not None)
+            if roles.timestamp is not None:
+                aside.submit(getattr, columns[roles.timestamp], "integers")  # while the IDs are read
+            data = _from_table(table, roles, decimal, time_format)
     return data if items is None else add_titles(data, items)
 
 
 def _from_sparse(matrix: Any, kind: str | None) -> Interactions:
     if matrix.ndim != 2 or matrix.nnz == 0:
         raise InputError("The matrix holds no interactions. It needs a row per user and a column per item.")
+    limits.check("users", matrix.shape[0])
+    limits.check("items", matrix.shape[1])
+    matrix = matrix.tocoo()
     kind = kind or _kind_of("The matrix", matrix.data.real.astype(np.float32))
     if kind == "counts":
         matrix = matrix.copy()
@@ -77,12 +90,18 @@ def _from_sparse(matrix: Any, kind: str | None) -> Interactions:
 
 
 def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> Interactions:
-    columns = table.load(_column_types(table, roles, decimal, time_format))
+    columns = table.loaded
     users, items = columns[roles.user], columns[roles.item]
-    with ThreadPoolExecutor(2) as pool:
-        no_user, no_item = pool.map(blank_ids, (users, items))
+    no_user, no_item = blank_ids(users), blank_ids(items)
     kept = ~(no_user | no_item)
+    if users.is_text and (blocks := users.rows_with(matches(users.texts, r"\d+:")) & no_item).any():
+        raise users.error(blocks, "starts a block of rows. Put that ID into a column of each row.")
+    if items.is_text and items.mostly(r"\[.*\]"):
+        raise items.error(kept, "is a list. Give each item a row of its own, as pandas' explode does.")
     _leave_out(table, kept, _repeated_headers(users, items), "repeating the header")
+    _leave_out(
+        table, kept, _totals(users, kept), "of totals, whose user is the only one that is not a number,"
+    )
     if not kept.all():
         filled = (
             ~(no_user & no_item)
@@ -115,37 +134,34 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
                 raise InputError(f"{error} Or ignore the times with timestamp=False.") from None
             note(f"{error} The times are ignored.")
             fault = str(error).removeprefix(f"{table.name}, ")
-    titles = None if roles.title is None else _titles(columns[roles.title], rows, item_rows, len(item_ids))
-    del columns, users, items
+    titles = (
+        None if roles.title is None else titles_beside(columns[roles.title], rows, item_rows, len(item_ids))
+    )
+    del users, items
+    columns.clear()
 
-    data = Interactions.from_rows(user_ids, item_ids, user_rows, item_rows, values[rows], times, kind=kind)
-    log = replace(data.log, fault=fault)
-    if data.timestamps is not None and divisor > 1:
-        if log.times is None and (data.timestamps % divisor).any():
-            log = replace(log, times=data.timestamps)
-        data = replace(data, timestamps=data.timestamps // divisor)
-    return replace(data, titles=titles, log=log)
+    events = user_rows, item_rows, values[rows], times
+    if kind == "counts" and events[2].min() < 0:
+        events = _net_of_returns(table.name, *events)
+    data = Interactions.from_rows(user_ids, item_ids, *events, kind=kind, ticks=divisor)
+    data = replace(data, titles=titles, log=replace(data.log, fault=fault))
+    return data if len(events[0]) == len(user_rows) else data.compact()
 
 
-def _column_types(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> dict[int, str]:
-    """IDs are always parsed as text, since a parser of numbers would silently alter some."""
-    types = {
-        at: "VARCHAR"
-        for at in (roles.user, roles.item, roles.rating, roles.timestamp, roles.title)
-        if at is not None
-    }
-    for at, pattern, sql_type, possible in (
-        (
-            roles.rating,
-            r"-?\d+(\.\d+)?",
-            "FLOAT",
-            decimal != "," and table.separator != ";" and roles.kind != "counts",
-        ),
-        (roles.timestamp, r"\d+", "BIGINT", not time_format),
-    ):
-        if at is not None and possible and all(re.fullmatch(pattern, cell) for cell in table.sample[at]):
-            types[at] = sql_type
-    return types
+def _net_of_returns(
+    name: str, users: np.ndarray, items: np.ndarray, counts: np.ndarray, times: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """The purchases of the pairs that stay above 0. The first one of a pair carries its whole count."""
+    pairs = np.unique(users.astype(np.int64) << 32 | items, return_inverse=True)[1]
+    net = np.bincount(pairs, counts)
+    rows = np.flatnonzero((counts > 0) & (net[pairs] > 0))
+    if not len(rows):
+        raise InputError(f"{name} holds no interactions once the returns are taken off.")
+    gone = counted(int(np.sum(net <= 0)), "pair")
+    note(f"{name}: negative quantities are netted as returns; {gone} that end at 0 or below left out.")
+    counts, firsts = np.zeros(len(rows), np.float32), np.unique(pairs[rows], return_index=True)[1]
+    counts[firsts] = net[net > 0]
+    return users[rows], items[rows], counts, None if times is None else times[rows]
 
 
 def _read_values(
@@ -158,9 +174,15 @@ def _read_values(
     if kind is None or (kind == "ratings" and not roles.kind_is_chosen):
         kind = _kind_of(column.table.name, values if kept.all() else values[kept], named=kind is not None)
     if kind == "counts":
-        if (negative := (values < 0) & kept).any():
+        returns = names.best([column.table.label(column.index)], "quantity")
+        if not returns and (negative := (values < 0) & kept).any():
             raise column.error(negative, "is negative, so it is no count. For ratings, give kind='ratings'.")
         _leave_out(column.table, kept, values == 0, "with a count of 0")
+    elif (unrated := values == -1).any():
+        others = values[kept & ~unrated]
+        if others.min(initial=1) >= 1 and others.max(initial=0) > 1:
+            problem = "lies apart from the other ratings. If it means not rated, remove such rows."
+            note(str(column.error(unrated, problem)))
     return values, kind
 
 
@@ -196,13 +218,15 @@ def _repeated_headers(users: Column, items: Column) -> np.ndarray:
     return in_users & in_items
 
 
+def _totals(users: Column, kept: np.ndarray) -> np.ndarray:
+    """A spreadsheet's row of sums, below users who are all numbers."""
+    if not users.is_text:
+        return np.zeros(len(kept), bool)
+    total = matches(users.texts, "(grand )?totals?:?|sum:?")
+    has_names = total.any() and (users.rows_with(~total & ~matches(users.texts, NUMBER)) & kept).any()
+    return users.rows_with(total & (not has_names))
+
+
 def _repeats_a_pair(users: np.ndarray, items: np.ndarray) -> bool:
     pairs = np.sort(users.astype(np.int64) << 32 | items)
     return bool(np.any(pairs[1:] == pairs[:-1]))
-
-
-def _titles(column: Column, rows: np.ndarray | slice, item_rows: np.ndarray, n_items: int) -> pa.Array:
-    """Titles that stand beside the interactions."""
-    codes = np.empty(n_items, np.int32)
-    codes[item_rows] = column.coded[1][rows]
-    return column.texts.take(codes)

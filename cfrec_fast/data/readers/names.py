@@ -34,10 +34,12 @@ _PATTERNS = {
         "weight|(?:n|num|total)?(?:plays|listens|clicks|views|purchases|visits)|clicked|quantity|qty|frequency",
         "confidence|playtime|watchtime|hours(?:played)?",
     ],
+    "quantity": ["quantity|qty"],
     "timestamp": [
         "timestamp|unix.*time|datetime|ts|tstamp|epoch",
         "time|date|timestamp.+|.+timestamp",
         "(?:created|updated|rated|review|rating|event|order|invoice|purchase|watched)(?:at|on|date|time)|tdat",
+        ".+edat|(?:click|visit|transaction|interaction|action|start)(?:date|time)|when|datum",
     ],
     "title": ["title", f"(?:item|{'|'.join(_ITEMS.split())})(?:name|title)"],
     "name": ["name|.+title|label", "description"],

@@ -1,10 +1,11 @@
 """Which column holds the users, the items, the ratings and the times."""
 
-import re
 from dataclasses import dataclass
 
+from cfrec_fast.data.notes import note
 from cfrec_fast.data.readers import names
-from cfrec_fast.data.readers.table import Table, is_number
+from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
+from cfrec_fast.data.readers.times import DATE, holds_times
 from cfrec_fast.errors import InputError
 
 Choice = str | int | None
@@ -26,10 +27,10 @@ class Roles:
 
 
 def unclear(table: Table, problem: str, remedy: str) -> InputError:
-    shown = range(min(len(table.sample), 30))
-    listed = [
-        table.label(at) if table.header else f"{at} ({''.join(table.sample[at][:1])[:30]!r})" for at in shown
-    ]
+    shown = range(min(table.width, 30))
+    listed = [table.label(at) for at in shown]
+    if not table.header:
+        listed = [f"{at} ({str(one.cells[0])[:30]!r})" for at, one in table.load(shown).items()]
     return InputError(f"{table.name}: {problem}. The columns are {', '.join(listed)}. {remedy}")
 
 
@@ -42,7 +43,7 @@ def position(table: Table, choice: Choice, option: str) -> int | None:
         return header.index(str(choice))
     if isinstance(choice, str) and names.plain(choice) in (plain := [names.plain(name) for name in header]):
         return plain.index(names.plain(choice))
-    if str(choice).isdecimal() and int(choice) < len(table.sample):
+    if str(choice).isdecimal() and int(choice) < table.width:
         return int(choice)
     raise unclear(table, f"there is no column {choice!r}", f"Give {option}= a name or a position from 0.")
 
@@ -89,32 +90,49 @@ def _by_name(table: Table, found: dict[str, int | None], wanted: list[str], kind
         and found["rating"] is None
         and None not in (found["user"], found["item"])
     ):
-        for at, name in enumerate(free()):
-            cells = table.sample[at]
-            if (
-                not names.is_bookkeeping(name)
-                and 2 * sum(map(is_number, cells)) > len(cells)
-                and not _are_times(cells)
-            ):
+        others = [at for at, name in enumerate(free()) if not names.is_bookkeeping(name)]
+        for at, column in table.load(others).items():
+            if not holds_times(column) and column.mostly(NUMBER):
                 remedy = "Choose the ratings with rating=, or count events with kind='counts'."
-                raise unclear(table, f"cannot tell whether {name!r} holds ratings", remedy)
+                raise unclear(table, f"cannot tell whether {table.label(at)} holds ratings", remedy)
 
 
 def _by_order(table: Table, found: dict[str, int | None], wanted: list[str]) -> None:
     """Without a header the order is MovieLens's: user, item, rating, time."""
-    free = [at for at in range(len(table.sample)) if at not in found.values()]
+    columns = table.load(at for at in range(table.width) if at not in found.values())
+    free = [at for at, column in columns.items() if not column.is_empty]
     guessed = [role for role in wanted if role != "timestamp"]
     ids = sum(role != "rating" for role in guessed)
-    if times := [at for at in free[ids:] if _are_times(table.sample[at])]:
-        free.remove(times[0])
-        found["timestamp"] = times[0] if "timestamp" in wanted else found["timestamp"]
+    if (time := next((at for at in free[ids:] if holds_times(columns[at])), None)) is not None:
+        free.remove(time)
+        found["timestamp"] = time if "timestamp" in wanted else found["timestamp"]
     if guessed and len(free) > ids + 1:
-        raise unclear(table, "it has no header, and more columns than user, item, rating and time", _OPTIONS)
-    found.update(zip(guessed, free, strict=False))
+        remedy = f"{_OPTIONS} If each line is a user and their items, give layout='lists'."
+        raise unclear(table, "it has no header, and more columns than user, item, rating and time", remedy)
+    taken = dict(zip(guessed, free, strict=False))
+    found.update(taken)
+    for role in {"user", "item"} & set(taken):
+        if what := _other_than_ids(columns[taken[role]], role, found):
+            problem = f"it has no header, and column {taken[role]} holds {what} where the {role}s should be"
+            raise unclear(
+                table, problem, _OPTIONS.replace("item= and rating=", "item=, rating= and timestamp=")
+            )
+    if ids and table.name != "The table":
+        roles = ", ".join(f"column {at} for the {role}" for role, at in found.items() if at is not None)
+        note(f"{table.name} has no header. Taking {roles}; user=, item= and rating= choose otherwise.")
 
 
-def _are_times(cells: list[str]) -> bool:
-    time = (
-        r"\d{8,}(\.\d+)?|\d[.,]\d+[eE]\+(0?[89]|1\d)|.*\d[-/. ]\w+[-/., ]+\d{2}.*|[A-Za-z]{3,9} \d+,? \d{4}.*"
-    )
-    return 2 * sum(re.fullmatch(time, cell[:60]) is not None for cell in cells) > len(cells)
+def _other_than_ids(column: Column, role: str, found: dict[str, int | None]) -> str | None:
+    if column.is_text and column.mostly(DATE):
+        return "times"
+    if role == "user":
+        return None
+    if found["timestamp"] is None and found["rating"] is not None and column.mostly(r"1[0-7]\d{8}(\d{3})?"):
+        return "times"  # Unix seconds or milliseconds
+    if (
+        found["rating"] is None
+        and len(column.cells) > 50
+        and matches(column.texts, r"|[0-5]([.,][05])?").all()
+    ):
+        return "stars"
+    return None

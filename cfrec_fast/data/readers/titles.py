@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cfrec_fast.data import ids
 from cfrec_fast.data.interactions import Interactions
@@ -13,33 +14,74 @@ from cfrec_fast.data.readers import names
 from cfrec_fast.data.readers.cells import blank_ids, read_ids
 from cfrec_fast.data.readers.roles import unclear
 from cfrec_fast.data.readers.sources import open_table
-from cfrec_fast.data.readers.table import Column, Table, is_number
+from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
+from cfrec_fast.data.readers.times import holds_times
 from cfrec_fast.errors import InputError
 
 
-def id_position(table: Table, what: str) -> int:
+def find_ids(table: Table, known: np.ndarray, what: str) -> Column:
     """The column of user or item IDs: the one named so, or else the first."""
-    if not any(table.sample):
-        raise InputError(f"{table.name} holds no {what}s.")
-    header = table.header or [""]
+    header = table.header or [""] * table.width
     named = [at for at in names.best(header, what) if not names.best([header[at]], "title")]
     sure = [at for at in named if names.is_bookkeeping(header[at])]
     first = [at for at, name in enumerate(header) if name and not names.plain(name).startswith("unnamed")]
-    return (sure or names.best(header, "id") or named or first or [0])[0]
+    rivals = list(
+        table.load(sure + names.best(header, "id") or (named or first or [0])[: min(1, table.width)]).values()
+    )
+    if all(column.is_empty for column in rivals):
+        raise InputError(f"{table.name} holds no {what}s.")
+    if len(rivals) == 1:
+        return rivals[0]
+    # A column of row numbers can cover the IDs by chance, so the name counts unless it fits far worse.
+    covered = [len(np.setdiff1d(_rows(column, known, what), -1)) for column in rivals]
+    best = rivals[np.argmax(covered)]
+    if covered[0] >= 0.75 * max(covered):
+        return rivals[0]
+    labels = f"{table.label(best.index)} fits more {what}s than {table.label(rivals[0].index)}"
+    if covered[0] and max(covered) < len(known):
+        raise unclear(table, f"two columns could be the ID: {labels}", "Rename or remove the wrong one.")
+    note(f"{table.name}: {labels}, so it is taken for the ID.")
+    return best
 
 
-def rows_described(column: Column, known: np.ndarray, what: str) -> np.ndarray:
-    """For each row of the file, the row of its ID in `known`, or -1."""
+def _rows(column: Column, known: np.ndarray, what: str) -> np.ndarray:
     kept = ~blank_ids(column)
     listed, places = read_ids(column, kept, what)
     rows = np.full(len(kept), -1)
     rows[kept] = ids.find(known, listed, what)[places]
+    return rows
+
+
+def rows_described(column: Column, known: np.ndarray, what: str) -> np.ndarray:
+    """For each row of the file, the row of its ID in `known`, or -1."""
+    rows = _rows(column, known, what)
     if rows.max(initial=-1) < 0:
+        listed = read_ids(column, ~blank_ids(column), what)[0]
         raise InputError(
             f"{column.table.name} describes none of the {what}s: column {column.table.label(column.index)} "
             f"has IDs such as {listed[:3].tolist()}, and the interactions have {known[:3].tolist()}."
         )
     return rows
+
+
+def titles_beside(
+    column: Column, rows: np.ndarray | slice, items: np.ndarray, n_items: int
+) -> pa.Array | None:
+    """Titles that stand beside the interactions: each item's most frequent one."""
+    titled = ~column.rows_with(matches(column.texts, ""))[rows]
+    texts, codes = column.texts.unique().sort(), column.coded[1][rows][titled]
+    codes = pc.index_in(column.texts, texts).to_numpy()[codes]
+    pairs, counts = np.unique(items[titled].astype(np.int64) << 32 | codes, return_counts=True)
+    owners = pairs >> 32
+    if 2 * np.sum(np.bincount(owners) > 1) > np.sum(np.bincount(owners, counts) > 1):
+        label = column.table.label(column.index)
+        note(
+            f"{column.table.name}: {label} differs within an item, so it is not taken for the items' titles."
+        )
+        return None
+    chosen, order = np.full(n_items, -1), counts.argsort(kind="stable")
+    chosen[owners[order]] = pairs[order] & 0xFFFFFFFF
+    return texts.take(pa.array(chosen, mask=chosen < 0)).fill_null("")
 
 
 def add_titles(data: Interactions, source: Any) -> Interactions:
@@ -49,11 +91,10 @@ def add_titles(data: Interactions, source: Any) -> Interactions:
     if isinstance(source, Mapping) and all(isinstance(title, str) for title in source.values()):
         source = pa.table({"item": ids.as_column(list(source), "item"), "title": list(source.values())})
     with open_table(source) as table:
-        key = id_position(table, "item")
-        title = _title_position(table, key)
-        columns = table.load({key: "VARCHAR", title: "VARCHAR"})
-        rows = rows_described(columns[key], data.item_ids, "item")
-        texts = columns[title].texts.take(columns[title].coded[1]).to_pylist()
+        key = find_ids(table, data.item_ids, "item")
+        title = _find_titles(table, key.index)
+        rows = rows_described(key, data.item_ids, "item")
+        texts = title.texts.take(title.coded[1]).to_pylist()
 
     given: dict[int, dict[str, None]] = {}
     for row, text in zip(rows.tolist(), texts, strict=True):
@@ -74,11 +115,17 @@ def add_titles(data: Interactions, source: Any) -> Interactions:
     return data.with_titles(dict(zip(items, titles, strict=True)))
 
 
-def _title_position(table: Table, key: int) -> int:
-    others = [at for at in range(len(table.sample)) if at != key]
-    named = [at for role in ("title", "name", "item") for at in names.best(table.header, role) if at != key]
-    worded = [at for at in others if not all(map(is_number, table.sample[at]))]
-    if not named and (not worded or names.best(table.header, "user")):  # such as the ratings, by mistake
-        remedy = "items= takes a file of item IDs and titles. If this is one, name that column 'title'."
-        raise unclear(table, "there is no column of titles", remedy)
-    return (named or worded)[0]
+def _find_titles(table: Table, key: int) -> Column:
+    if named := [
+        at for role in ("title", "name", "item") for at in names.best(table.header, role) if at != key
+    ]:
+        return table.load(named[:1])[named[0]]
+    unnamed = [
+        at for at in range(table.width) if at != key and not names.known((table.header or [])[at : at + 1])
+    ]
+    if not names.best(table.header, "user"):  # such as the ratings, by mistake
+        for column in table.load(unnamed).values():
+            if not holds_times(column) and column.mostly("(?s).+") and not column.mostly(NUMBER):
+                return column
+    remedy = "items= takes a file of item IDs and titles. If this is one, name that column 'title'."
+    raise unclear(table, "there is no column of titles", remedy)
