@@ -16,8 +16,10 @@ def report(
         int | None,
         Option(metavar="N", help="Check N explanations by retraining, and show the result."),
     ] = None,
-    sample: Annotated[int, Option(help="List at most this many explanations.")] = 1000,
-    user: Annotated[list[str] | None, Option(metavar="USERS", help="List these users first.")] = None,
+    sample: Annotated[int, Option(help="Show this many explanations in full.")] = 1000,
+    user: Annotated[
+        list[str] | None, Option(metavar="USERS", help="Show these users in full, first.")
+    ] = None,
     candidates: Candidates = None,
     seed: Seed = 0,
     device: Device = "auto",

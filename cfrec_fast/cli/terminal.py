@@ -13,7 +13,7 @@ from rich.text import Text
 
 from cfrec_fast import progress
 from cfrec_fast.cli.options import as_options
-from cfrec_fast.results.sentences import printable
+from cfrec_fast.results.text import printable
 
 _out = Console(markup=False, emoji=False, highlight=False)
 _err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)

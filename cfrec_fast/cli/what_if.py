@@ -23,7 +23,8 @@ def what_if(
     """Show what a user would be recommended without some of their interactions."""
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list
-    from cfrec_fast.results.sentences import Narrator, listed
+    from cfrec_fast.results.narrator import Narrator
+    from cfrec_fast.results.text import listed
 
     model = cf.load(model_path)
     removed = item_list(model.data, without).tolist()

@@ -13,6 +13,7 @@ from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.checkpoints import look_with_checkpoints
 from cfrec_fast.evaluate.groups import share_out
+from cfrec_fast.evaluate.ownership import check_made_by
 from cfrec_fast.evaluate.spread import look_on_cluster
 from cfrec_fast.evaluate.statements import read_claims
 from cfrec_fast.evaluate.verification import Verification
@@ -66,6 +67,7 @@ def verify(
             np.random.default_rng(checks.whole("seed", seed, least=0)).choice(indices, sample, replace=False)
         )
     explanations = explanations[indices]
+    check_made_by(model, explanations, candidates)
     claims, histories = read_claims(model, explanations, candidates, device)
 
     scorer = model.scorer(device)
@@ -99,7 +101,10 @@ def verify(
         problems.spans.length,
     )
     users = explanations.table["user"].to_numpy()
-    return Verification(protocol, group, indices, users, *(column.cpu().numpy() for column in columns))
+    judged: dict[str, Any] = {"explanations": explanations, "fingerprint": model.fingerprint()}
+    return Verification(
+        protocol, group, indices, users, *(column.cpu().numpy() for column in columns), **judged
+    )
 
 
 def _at_once(device: torch.device, client: Any) -> int:

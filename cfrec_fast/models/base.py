@@ -192,7 +192,8 @@ class Model(ABC):
 
     def fingerprint(self) -> str:
         """The same for the same weights and interactions, on every device and in every version."""
-        weights = (each.reshape(-1).view(torch.uint8).numpy() for each in trained(self)._weights.values())
+        tensors = trained(self)._weights.values()
+        weights = ((each.float() if each.dtype == torch.bfloat16 else each).numpy() for each in tensors)
         self._fingerprint = self._fingerprint or fingerprint(self.data, weights)
         return self._fingerprint
 

@@ -1,21 +1,31 @@
-"""What the report shows of one explanation: its set with each member's influence, and the top lists."""
+"""What the report shows of one explanation: its set and, where the model can estimate them, their effects."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from cfrec_fast.errors import InputError
+from cfrec_fast import limits
+from cfrec_fast.errors import CfrecError, InputError
+from cfrec_fast.evaluate.ownership import uses_shared
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.results.explanations import Explanation, Id
+from cfrec_fast.models.base import Model
+from cfrec_fast.results.explanations import Explanation, Explanations
+from cfrec_fast.results.narrator import Id, Narrator, each_distinct
+from cfrec_fast.results.sentences import by_rival, percent
 
 _LISTED = 5
 
 
-@dataclass(frozen=True)
-class Cause:
+@dataclass
+class Member:
     item: Id
-    amount: str
+    amount: str | None
     influence: float | None = None
     share: float = 0.0
     """Of the largest influence in the set."""
@@ -25,65 +35,78 @@ class Cause:
 class Ranked:
     rank: int
     item: Id
-    score: float
     role: str
     """The recommended item is "old" and its replacement "new"."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Card:
     why: Explanation
-    holds: bool | None
+    verb: str
+    by_rival: bool
+    percent: int | None
+    members: list[Member]
     history_length: int = 0
-    causes: list[Cause] = field(default_factory=list)
     before: list[Ranked] = field(default_factory=list)
     after: list[Ranked] = field(default_factory=list)
 
 
-def card(explainer: Explainer, why: Explanation, holds: bool | None, candidates: Any) -> Card:
-    if not why.removed:
-        return Card(why, holds)
-    history = why.narrator.history(why)
-    if strangers := [item for item in why.removed if str(item) not in history]:
-        raise InputError(
-            f"User {why.user!r} has no interaction with item {strangers[0]!r} in this model. "
-            "Give the model that made these explanations."
-        )
-    amounts = [why.narrator.amount(history[str(item)]) for item in why.removed]
-    plain = Card(why, holds, len(history), list(map(Cause, why.removed, amounts)))
-    if why.history is not None:  # The model knows nothing of this history.
-        return plain
-    explainer.model.data.item_rows([why.item, why.replacement])  # An unknown item is an error.
-    try:
-        before, after = (_ranking(explainer, why, removed, candidates) for removed in ([], why.removed))
-        influences = _influences(explainer, why, list(history))
-    except InputError:  # Not every model can estimate without retraining.
-        return plain
+def cards(model: Model, why: Explanations, shared: Any, device: str) -> Iterator[Card]:
+    """`shared` are the candidates of the rows that have none of their own."""
+
+    @cache
+    def explainer(claim: str) -> Explainer:
+        # The bars show the method's own influence, unless that needs retrainings.
+        method = why.settings.get("method")
+        return Explainer(model, method if method in ("accent", "fia") else "refit", device=device)
+
+    narrator, words = Narrator(model.data), why.words()
+    amounts = iter(
+        each_distinct(pa.array(narrator.values(why.table, "removed")), narrator.amount).to_pylist()
+    )
+    facts = (each.to_pylist() for each in (words["verb"], by_rival(why.table, words), percent(why.table)))
+    for row, is_shared, verb, rival, sure in zip(why, uses_shared(why.table), *facts, strict=True):
+        card = Card(row, verb, rival, sure, list(map(Member, row.removed, islice(amounts, len(row.removed)))))
+        if row.history is not None:  # The model knows nothing of this history.
+            card.history_length = len(row.history)
+        elif row.removed:
+            allowed = shared if is_shared else row.candidates
+            n = min((row.top_n or 1) + 20, limits.LIMITS["n"])
+            card.history_length = len(model.data.history(row.user))
+            card.before = _ranking(row, model.recommend(row.user, n, allowed).items)
+            with suppress(InputError):  # Not every model can estimate, and the page does without.
+                estimator = explainer(row.claim)
+                card.after = _ranking(row, estimator.what_if(row.user, row.removed, n, allowed).items)
+                _weigh(card.members, _influences(estimator, row))
+        yield card
+
+
+def _weigh(members: list[Member], influences: np.ndarray) -> None:
     shares = np.abs(influences) / (np.abs(influences).max() or 1)
-    causes = sorted(map(Cause, why.removed, amounts, influences, shares), key=lambda cause: -cause.share)
-    return Card(why, holds, len(history), causes, before, after)
+    for member, influence, share in zip(members, influences, shares, strict=True):
+        member.influence, member.share = influence, share
+    members.sort(key=lambda member: -member.share)
 
 
-def _influences(explainer: Explainer, why: Explanation, history: list[str]) -> list[float]:
+def _influences(explainer: Explainer, why: Explanation) -> np.ndarray:
     """Of each member of the set on the item's lead over its replacement."""
-    pair = [why.item, why.replacement]
-    if not explainer.model.sampled:
-        on_lead = dict(zip(history, np.subtract(*explainer.influence(why.user, pair)).tolist(), strict=True))
-        return [on_lead[str(item)] for item in why.removed]
+    pair, data = [why.item, why.replacement], explainer.model.data
+    with suppress(CfrecError):  # An average of MCMC samples has no gradient, for one.
+        places = data.item_rows(data.history(why.user)).searchsorted(data.item_rows(why.removed))
+        return np.subtract(*explainer.influence(why.user, pair))[places]
 
-    def lead(removed: list[Id]) -> float:  # An average of MCMC samples has no gradient influence.
+    def lead(removed: list[Id]) -> float:
         items, scores = explainer.what_if(why.user, removed, n=2, candidates=pair)
         return float(scores[0] - scores[-1]) * (1 if str(items[0]) == str(why.item) else -1)
 
-    return (lead([]) - np.array([lead([item]) for item in why.removed])).tolist()
+    return lead([]) - np.array([lead([item]) for item in why.removed])
 
 
-def _ranking(explainer: Explainer, why: Explanation, removed: list[Id], candidates: Any) -> list[Ranked]:
+def _ranking(why: Explanation, items: np.ndarray) -> list[Ranked]:
     """The top of the list, and below it the two items of the claim where they are near."""
-    items, scores = explainer.what_if(why.user, removed, n=(why.top_n or 1) + 20, candidates=candidates)
     roles = {str(why.item): "old", str(why.replacement): "new"}
     return [
-        Ranked(rank, item, score, roles.get(str(item), ""))
-        for rank, (item, score) in enumerate(zip(items.tolist(), scores.tolist(), strict=True), start=1)
+        Ranked(rank, item, roles.get(str(item), ""))
+        for rank, item in enumerate(items.tolist(), start=1)
         if rank <= _LISTED or str(item) in roles
     ]

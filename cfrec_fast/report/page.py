@@ -3,23 +3,30 @@
 import base64
 import hashlib
 import os
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from cfrec_fast import __version__, progress
 from cfrec_fast.atomic import replacing
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import CfrecError, InputError
-from cfrec_fast.explain.explainer import Explainer
+from cfrec_fast.evaluate.ownership import check_made_by, shared_candidates
+from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
-from cfrec_fast.report.cards import card
-from cfrec_fast.report.overview import drivers, size_histogram
+from cfrec_fast.report.cards import cards
+from cfrec_fast.report.overview import OUTCOMES, drivers, outcomes, size_histogram
 from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.narrator import Id, Narrator, noun_for
 from cfrec_fast.results.reading import read_explanations
-from cfrec_fast.results.sentences import printable
+from cfrec_fast.results.text import printable
+from cfrec_fast.results.wording import CAUSES, NOT_RECOMMENDED
+
+_MOST_LISTED = 500_000  # about 7 MB of IDs
 
 
 def write_report(
@@ -27,7 +34,7 @@ def write_report(
     explanations: Any,
     path: str | os.PathLike[str],
     *,
-    verification: Any = None,
+    verification: Verification | None = None,
     sample: int = 1000,
     users: Any = None,
     candidates: Any = None,
@@ -36,45 +43,62 @@ def write_report(
 ) -> None:
     """Write one HTML file that works offline.
 
-    Its figures count all `explanations`. Its list holds `sample` of them: those of `users`, then those that
-    `verification` checked, then others at random. `candidates` is for explanations that were made with
+    It counts and lists all `explanations`, and shows `sample` of them in full: those of `users`, then those
+    that `verification` checked, then others at random. `candidates` is for explanations that were made with
     candidates and come from a file that cannot hold them.
     """
     template = load_template()
     why = read_explanations(explanations, data=trained(model).data)
-    candidates = why.candidates if candidates is None else candidates
-    if (
-        candidates is None
-        and "restricted" in why.table.column_names
-        and any(why.table["restricted"].to_pylist())
-    ):
-        raise InputError("These explanations were made with candidates=. Give the same candidates again.")
-    model.candidate_rows(candidates)  # An unknown item is an error.
+    candidates = shared_candidates(why, candidates)
+    if candidates is not None:
+        model.data.item_rows(candidates)  # An unknown item is an error.
+    if (unfounded := check_made_by(model, why, candidates)).any():
+        first = why[int(unfounded.argmax())]
+        raise InputError(
+            f"{counted(unfounded.sum(), 'explanation')} of an item that this model does not recommend,"
+            f" such as {first.item!r} for user {first.user!r}. Give the model that made them."
+        )
     holds = {}
     if verification is not None:
+        if verification.fingerprint != model.fingerprint():
+            raise InputError("This verification is of another model. Verify with this one.")
+        verification = verification.about(why)
         holds = dict(zip(verification.indices.tolist(), verification.holds.tolist(), strict=True))
-    positions = _choose(why, users, list(holds), sample, seed)
+    shown = _choose(why, users, list(holds), sample, seed)
+    listed = np.append(shown, np.delete(np.arange(len(why)), shown))[: max(_MOST_LISTED, len(shown))]
+    narrator, outcome, driving = Narrator(model.data), outcomes(why), drivers(why)
+
+    @cache
+    def name(item: Id) -> str:
+        return printable(narrator.titles(pa.array([item]))[0].as_py() or f"item {item}")
 
     with replacing(path) as temporary:
-        # The bars show the method's own influence, unless that needs retrainings.
-        method = why.settings.get("method")
-        explainer = Explainer(model, method if method in ("accent", "fia") else "refit", device=device)
-        cards = []
-        for position, each in zip(positions.tolist(), why[positions], strict=True):
+        drawn, coming = [], cards(model, why[shown], candidates, device)
+        for position in shown.tolist():
             with progress.listen(None):
-                cards.append(card(explainer, each, holds.get(position), candidates))
-            progress.report("Drawing", len(cards), len(positions))
+                drawn.append((next(coming), holds.get(position)))
+            progress.report("Drawing", len(drawn), len(shown))
         page = template.render(
             about=_about(model, why),
             total=len(why),
-            statuses=why.summary().statuses,
+            unit="user" if len(why.table["user"].unique()) == len(why) else "question",
+            counts={key: n for key, n in zip(OUTCOMES, np.bincount(outcome).tolist(), strict=False) if n},
+            claims=why.table["claim"].unique().to_pylist(),
+            confidences=why.table["confidence"].filter(why.sizes > 0).drop_null().to_numpy(),
             sizes=why.sizes[why.sizes > 0],
             histogram=size_histogram(why.sizes),
-            drivers=drivers(why),
+            drivers=driving,
             verification=verification,
-            cards=cards,
-            narrator=why.narrator,
-            name=lambda item: printable(why.narrator.title(item) or f"item {item}"),
+            cards=drawn,
+            index={
+                "users": list(map(printable, why.table["user"].take(listed).to_pylist())),
+                "outcomes": outcome[listed].tolist(),
+                "labels": list(OUTCOMES.items()),
+                "drivers": [np.flatnonzero(np.isin(listed, each.positions)).tolist() for each in driving],
+                "isWhole": len(listed) == len(why),
+            },
+            noun=noun_for(narrator.scale.verb),
+            name=name,
         )
         temporary.write_text(page, encoding="utf-8")
 
@@ -94,21 +118,26 @@ def load_template() -> Any:
     )
     environment.filters.update(
         number="{:,}".format,
-        percent=lambda share: f"{share:.1%}".replace(".0%", "%"),
+        percent=_percent,
         printable=printable,
-        status_line=lambda counts: ", ".join(f"{n:,}\xa0{name}" for name, n in counts.items()),
+        counted=counted,
     )
     # The page's policy lets this one script run and nothing load.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     constants = {"style": Markup(style), "script": Markup(script), "script_hash": script_hash}
-    return environment.from_string(page, {**constants, "version": __version__})
+    words = {"labels": OUTCOMES, "causes": CAUSES, "not_recommended": NOT_RECOMMENDED, "version": __version__}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.from_string(page, constants | words)
+
+
+def _percent(share: float) -> str:
+    """Only none and all read 0% and 100%."""
+    return f"{share if share in (0, 1) else np.clip(share, 0.001, 0.999):.1%}".replace(".0%", "%")
 
 
 def _choose(why: Explanations, users: Any, checked: list[int], sample: int, seed: int) -> np.ndarray:
-    """The positions of the explanations to list, in their order."""
+    """The positions of the explanations to show in full, in their order."""
     sample, seed = checks.whole("sample", sample, least=0), checks.whole("seed", seed, least=0)
-    if max(checked, default=-1) >= len(why):
-        raise InputError("This verification is of other explanations.")
     priority = np.random.default_rng(seed).random(len(why))
     priority[checked] += 1
     asked = np.zeros(len(why), bool)
@@ -122,9 +151,9 @@ def _choose(why: Explanations, users: Any, checked: list[int], sample: int, seed
     return chosen[np.argsort(~asked[chosen], kind="stable")]
 
 
-def _about(model: Model, why: Explanations) -> list[str]:
+def _about(model: Model, why: Explanations) -> str:
     data = model.data
     rows = counted(len(data), "rating" if data.kind == "ratings" else "interaction")
     users, items = counted(data.n_users, "user"), counted(data.n_items, "item")
-    facts = [f"{type(model).__name__} on {rows} of {items} by {users}"]
-    return facts + [f"{name} {why.settings[name]}" for name in ("method", "k") if name in why.settings]
+    method = f", explained by the method {why.settings['method']}" if "method" in why.settings else ""
+    return f"Model {model.fingerprint()}: {type(model).__name__} on {rows} of {items} by {users}{method}."

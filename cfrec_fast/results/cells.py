@@ -11,6 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfrec_fast.results.narrator import each_distinct, joined
+
 _ALTERED = r"(?is:|[\s=+\-@].*|.*\s|\.?\d[\d.,:/%e+\-\s]*|true|false)"
 _LONG_NUMBER = r"-?[1-9]\d{15,}"  # A spreadsheet keeps 15 digits.
 _WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,14})(?:\.0+)?|'?" + _LONG_NUMBER
@@ -19,9 +21,11 @@ _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(")
 
 
 def id_cells(ids: pa.Array) -> pa.Array:
-    text = ids.cast(pa.string())
-    risky = _LONG_NUMBER if pa.types.is_integer(ids.type) else f"'*{_ALTERED}"
-    return pc.if_else(_match(text, risky), pc.binary_join_element_wise("'", text, ""), text)
+    whole = pa.types.is_integer(ids.type)
+    if whole and all(abs(end or 0) < 10**15 for end in pc.min_max(ids).as_py().values()):
+        return ids
+    text, risky = ids.cast(pa.string()), _LONG_NUMBER if whole else f"'*{_ALTERED}"
+    return pc.if_else(_match(text, risky), joined("'", text), text)
 
 
 def ids_from_cells(cells: pa.Array) -> pa.Array:
@@ -36,8 +40,14 @@ def ids_from_cells(cells: pa.Array) -> pa.Array:
     return pc.if_else(_match(cells, f"'+{_ALTERED}"), pc.utf8_slice_codeunits(cells, 1), trimmed)
 
 
-def list_cell(entries: list[Any] | None) -> str | None:
-    return None if entries is None else json.dumps(entries, ensure_ascii=False)
+def list_cells(lists: pa.ListArray) -> pa.Array:
+    """Each list as JSON."""
+    entries = lists.flatten()
+    if pa.types.is_string(entries.type):
+        entries = each_distinct(entries, json.JSONEncoder(ensure_ascii=False).encode)
+    offsets = pc.subtract(lists.offsets, lists.offsets[0])
+    texts = pa.ListArray.from_arrays(offsets, entries.cast(pa.string()), mask=lists.is_null())
+    return joined("[", pc.binary_join(texts, ", "), "]")
 
 
 def list_from_cell(cell: str | None) -> list[Any] | None:

@@ -3,24 +3,13 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfrec_fast.results import wording
+
 STATUSES = ("found", "weak", "none", "no_history", "no_candidates", "failed")
 STATUSES_WITH_SET = ("found", "weak")
 CLAIMS = ("retrained", "rescored")
 QUESTIONS = ("first", "top_n", "why_not")
-CAUSES = (
-    "short_history",
-    "nothing_removable",
-    "size_limit",
-    "impossible",
-    "not_in_list",
-    "unknown_user",
-    "no_candidates",
-    "not_found",
-    "target_unavailable",
-    "already_first",
-    "numerical_failure",
-    "trainer_noise",
-)
+CAUSES = tuple(wording.CAUSES)
 REQUIRED = ("user", "item", "removed", "replacement")
 ITEM_COLUMNS = ("item", "replacement", "target")
 ITEM_LISTS = ("removed", "history", "candidates")
@@ -75,6 +64,11 @@ def canonical(table: pa.Table) -> pa.Table:
     for name, default in _defaults(columns).items():
         columns[name] = pc.coalesce(columns[name], default)
     return pa.table({name: values for name, values in columns.items() if name in ALWAYS or name in present})
+
+
+def with_columns(table: pa.Table, **columns: pa.Array) -> pa.Table:
+    """`table` with these columns added or replaced."""
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
 def column(table: pa.Table, name: str) -> pa.Array:

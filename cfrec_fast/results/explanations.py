@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache, partial
 from html import escape
 from typing import TYPE_CHECKING, Any, overload
 
@@ -16,14 +16,16 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
-from cfrec_fast.results.columns import ALWAYS, STATUSES, canonical, column
-from cfrec_fast.results.sentences import Narrator, printable
-from cfrec_fast.results.writing import format_of, write_table
+from cfrec_fast.results.columns import ALWAYS, STATUSES, canonical, column, with_columns
+from cfrec_fast.results.narrator import Id as Id
+from cfrec_fast.results.narrator import Narrator
+from cfrec_fast.results.sentences import sentences, words_for
+from cfrec_fast.results.text import printable
+from cfrec_fast.results.writing import ROWS_AT_ONCE, format_of, write_table
 
 if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
 
-Id = int | str
 SHOWN = 10
 """How many explanations a printed or displayed sequence spells out."""
 _MOST_CANDIDATES = 50_000_000  # copied into rows by one join: 400 MB of IDs
@@ -70,10 +72,16 @@ class Explanation:
     """Whether a removed item would itself be recommended once it is out of the history."""
     fingerprint: str | None = None
     """The model's."""
-    narrator: Narrator = field(default=Narrator(None), compare=False)
 
     def __str__(self) -> str:
-        return self.narrator.sentence(self)
+        if (sentence := vars(self).get("_sentence")) is None:  # Made by hand, so there are no titles.
+            table = pa.table({name: [getattr(self, name)] for name in _FIELDS})
+            return str(Explanations(table)[0])
+        return sentence if isinstance(sentence, str) else sentence()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The finished sentence takes the place of the data, which holds every user's history."""
+        return {**vars(self), "_sentence": str(self)}
 
     def __repr__(self) -> str:
         always = ("user", "item", "removed", "replacement", "margin", "status")
@@ -84,6 +92,9 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return _html_table([self], caption="")
+
+
+_FIELDS = [each.name for each in fields(Explanation)]
 
 
 class Explanations(Sequence[Explanation]):
@@ -110,10 +121,50 @@ class Explanations(Sequence[Explanation]):
         self.data = data
         self.settings = dict(settings or {})
         self.candidates = None if candidates is None else np.asarray(candidates)
+        self._words: pa.Table | None = None
 
-    @cached_property
-    def narrator(self) -> Narrator:
-        return Narrator(self.data)
+    def words(self) -> pa.Table:
+        """For each row, all that its sentence takes from the data."""
+        if self.data is None and self._words is not None:
+            return self._words
+        return words_for(self.table, Narrator(self.data))
+
+    def sentences(self, *, outline: bool = False) -> pa.ChunkedArray:
+        """Every row's `str()`, made in bulk."""
+        parts = self._parts(ROWS_AT_ONCE)
+        return pa.chunked_array(
+            [sentences(part.table, part.words(), outline=outline) for part in parts], pa.string()
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The words take the place of the data, which holds every user's history."""
+        own = self._with(
+            lambda table: table.take(np.arange(len(self)))
+        )  # A view would bring its whole buffer.
+        return {**vars(own), "data": None, "_words": own.words() if self.data is not None else own._words}
+
+    def _with(self, rows: Callable[[pa.Table], pa.Table]) -> Explanations:
+        part = Explanations(
+            rows(self.table),
+            data=self.data,
+            settings=self.settings,
+            candidates=self.candidates,
+            _is_canonical=True,
+        )
+        part._words = None if self._words is None else rows(self._words)
+        return part
+
+    def _parts(self, size: int) -> Iterator[Explanations]:
+        for start in range(0, len(self), size):
+            yield self._with(partial(pa.Table.slice, offset=start, length=size))
+
+    def _objects(self) -> Iterator[Explanation]:
+        """Their sentences are made together, when the first is asked for."""
+        texts = cache(lambda: self.sentences().to_pylist())
+        for position, row in enumerate(self.table.to_pylist()):
+            why = Explanation(**row)
+            vars(why)["_sentence"] = lambda position=position: texts()[position]
+            yield why
 
     def __len__(self) -> int:
         return self.table.num_rows
@@ -128,15 +179,13 @@ class Explanations(Sequence[Explanation]):
             position = int(index)
             if not -len(self) <= position < len(self):
                 raise IndexError(f"position {position} is outside these {len(self)} explanations")
-            (row,) = self.table.slice(position % len(self), 1).to_pylist()
-            return Explanation(**row, narrator=self.narrator)
-        table = self.table.take(np.arange(len(self))[index])
-        return Explanations(table, data=self.data, settings=self.settings, candidates=self.candidates)
+            return next(self._with(lambda table: table.slice(position % len(self), 1))._objects())
+        positions = np.arange(len(self))[index]
+        return self._with(lambda table: table.take(positions))
 
     def __iter__(self) -> Iterator[Explanation]:
-        for batch in self.table.to_batches(max_chunksize=1024):
-            for row in batch.to_pylist():
-                yield Explanation(**row, narrator=self.narrator)
+        for part in self._parts(1024):
+            yield from part._objects()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Explanations) and self.table.equals(other.table)
@@ -163,7 +212,11 @@ class Explanations(Sequence[Explanation]):
             if all(part.settings.get(name) == value for part in parts)
         }
         data = next((part.data for part in parts if part.data is not None), None)
-        return Explanations(table, data=data, settings=settings, candidates=shared)
+        joined = Explanations(table, data=data, settings=settings, candidates=shared)
+        sources = {id(part.data) for part in parts if part.data is not None}
+        if len(sources) > 1 or any(part.data is None and part._words is not None for part in parts):
+            joined.data, joined._words = None, pa.concat_tables(part.words() for part in parts)
+        return joined
 
     def _table_beside(self, shared: np.ndarray | None) -> pa.Table:
         """The table for a sequence with other shared candidates: each row takes along its own."""
@@ -178,8 +231,7 @@ class Explanations(Sequence[Explanation]):
         if lacking.true_count * len(self.candidates) > _MOST_CANDIDATES:
             raise InputError("These explanations have different long lists of candidates; keep them apart.")
         filled = pc.if_else(lacking, pa.scalar(self.candidates.tolist(), own.type), own)
-        others = self.table.select([name for name in self.table.column_names if name != "candidates"])
-        return others.append_column("candidates", filled)
+        return with_columns(self.table, candidates=filled)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -193,9 +245,10 @@ class Explanations(Sequence[Explanation]):
 
     def lines(self, *, outline: bool = False) -> Iterator[str]:
         """Each explanation's user and sentence. With `outline`, a long set gets a line for each member."""
-        for why in self:
-            first, *rest = self.narrator.outline(why) if outline else [str(why)]
-            yield from (f"User {printable(why.user)}: {first}", *rest)
+        for part in self._parts(ROWS_AT_ONCE):
+            texts = part.sentences(outline=outline).to_pylist()
+            for user, text in zip(part.table["user"].to_pylist(), texts, strict=True):
+                yield from f"User {printable(user)}: {text}".split("\n")
 
     def to_arrow(self) -> pa.Table:
         return self.table
@@ -209,8 +262,8 @@ class Explanations(Sequence[Explanation]):
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a `.parquet`, `.csv` or `.jsonl` file atomically. Only Parquet keeps the settings."""
         table, candidates = self.table, None if self.candidates is None else self.candidates.tolist()
-        if format_of(path) == "csv" and self.data is not None:
-            table = table.append_column("sentence", pa.array(map(str, self), pa.string()))
+        if format_of(path) == "csv" and (self.data is not None or self._words is not None):
+            table = table.append_column("sentence", self.sentences())
         write_table(table, path, {"settings": self.settings, "candidates": candidates})
 
     def __repr__(self) -> str:

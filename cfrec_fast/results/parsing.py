@@ -25,6 +25,7 @@ from cfrec_fast.results.columns import (
 
 _NO_VALUE = pa.array(["", "na", "n/a", "nan", "none", "null", "<na>"])
 _WORDS = {"status": STATUSES, "cause": CAUSES, "claim": CLAIMS, "question": QUESTIONS}
+_DESCRIPTIVE = ("confidence", "smallest", "max_size", "rank", "rival_share", "resurfaces")
 
 
 def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
@@ -52,6 +53,8 @@ def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
         text = pc.utf8_trim_whitespace(columns["fingerprint"].cast(pa.string()))
         columns["fingerprint"] = pc.if_else(pc.is_in(pc.utf8_lower(text), _NO_VALUE), None, text)
 
+    _drop_namesakes(columns)
+
     items = [columns[name].type for name in ITEM_COLUMNS if name in columns]
     items += [columns[name].type.value_type for name in ITEM_LISTS if name in columns]
     types = column_types(_id_type(columns["user"].type), _id_type(*items))
@@ -65,6 +68,26 @@ def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
         if name in columns and columns[name].flatten().null_count:
             raise InputError(f"A list in the column '{name}' has an empty entry; remove it.")
     return table
+
+
+def _drop_namesakes(columns: dict[str, pa.Array]) -> None:
+    """Another explainer's table may use one of our names for something else, which must not stop it."""
+    types = column_types(pa.null(), pa.null())
+    for name in set(_DESCRIPTIVE) & set(columns):
+        try:
+            columns[name] = _cast(name, columns[name], types[name])
+        except InputError:
+            del columns[name]
+    if (
+        "confidence" in columns
+        and pc.greater(pc.abs(pc.subtract(columns["confidence"], 0.5)), 0.5).true_count
+    ):
+        del columns["confidence"]
+    if "candidates" in columns and "restricted" not in columns:
+        if pc.greater(columns["candidates"].value_lengths(), 1).true_count:
+            columns["restricted"] = columns["candidates"].is_valid()
+        else:
+            del columns["candidates"]  # A count, say: one candidate could have no replacement.
 
 
 def column_name(header: object) -> str | None:
@@ -165,7 +188,7 @@ def _cast(name: str, values: pa.Array, wanted: pa.DataType) -> pa.Array:
             if (pc.max(pc.abs(values)).as_py() or 0) > 2**53:
                 raise ValueError("its IDs were rounded to floating point; store them as integers or text")
             values = values.cast(pa.int64())
-        return values.cast(wanted)
+        return values.cast(wanted, safe=name != "history_values")
     except (pa.ArrowException, ValueError) as error:
         raise InputError(f"The column '{name}' cannot be read: {error}") from error
 

@@ -38,8 +38,9 @@ def read_explanations(source: Any, *, data: Interactions | None = None) -> Expla
     if isinstance(source, str | os.PathLike):
         source = _read_path(Path(source).expanduser())
     if isinstance(source, Explanations):
-        data = source.data if data is None else data
-        return Explanations(source.table, data=data, settings=source.settings, candidates=source.candidates)
+        own = source[:]
+        own.data = source.data if data is None else data
+        return own
     return Explanations(parse(_columns(source)), data=data)
 
 

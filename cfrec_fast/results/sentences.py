@@ -1,129 +1,113 @@
-"""Explanations as sentences that a person can read."""
-
-from __future__ import annotations
+"""Explanations as sentences, a table at a time. A single sentence is a table of one row."""
 
 import re
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
-from cfrec_fast.errors import InputError
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-if TYPE_CHECKING:
-    from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.results.columns import column
+from cfrec_fast.results.narrator import Narrator, joined
+from cfrec_fast.results.wording import Shape, template
 
-Id = int | str
-
-# Control characters, line separators and the marks that reorder the text around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: object) -> str:
-    """`text` with the characters that a terminal would obey spelled out as escapes."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+_NAMED = 4
+"""A larger set is shortened to one fewer and a count."""
+_SLOTS = ("item", "replacement", "target", "members")
 
 
-def listed(phrases: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+def words_for(table: pa.Table, narrator: Narrator) -> pa.Table:
+    """For each row, all that its sentence takes from the data."""
+    count, removed, values = len(table), column(table, "removed"), narrator.values(table, "removed")
+    sizes = removed.value_lengths().to_numpy()
+    lows = np.bincount(removed.value_parent_indices(), values < narrator.scale.disliked_below, count)
+    names = narrator.names(pa.concat_arrays([column(table, slot) for slot in _SLOTS[:3]])).fill_null("")
+    return pa.table(
+        {
+            **{slot: names.slice(at * count, count) for at, slot in enumerate(_SLOTS[:3])},
+            "members": _lists(sizes, narrator.phrases(removed.flatten(), values)),
+            "verb": pc.if_else(pa.array((lows == sizes) & (sizes > 0)), "disliked", narrator.scale.verb),
+        }
+    )
 
 
-class Narrator:
-    """Puts explanations into words. `data` supplies titles and values; without it, IDs stand alone."""
+def sentences(table: pa.Table, words: pa.Table, *, outline: bool = False) -> pa.Array:
+    """With `outline`, a set of three or more is given in full, a line for each member."""
+    slots = {slot: words[slot].combine_chunks() for slot in _SLOTS}
+    slots["members"] = _members(slots["members"], outline)
+    shapes, which = _distinct(_shapes(table, words))
+    return fill([template(Shape(**shape)) for shape in shapes], which, slots)
 
-    def __init__(self, data: Interactions | None) -> None:
-        self.data = data
 
-    @cached_property
-    def verb(self) -> str:
-        if self.data is None:
-            return "had"
-        if self.data.kind == "ratings":
-            return "rated"
-        return "played" if self.data.values.max(initial=0) > 1 else "clicked"
+def by_rival(table: pa.Table, words: pa.Table) -> pa.Array:
+    """Whether a set works mostly by holding the replacement down. Unless stated, a set of dislikes does."""
+    disliked = pc.equal(words["verb"].combine_chunks(), "disliked")
+    return pc.coalesce(pc.greater(column(table, "rival_share"), 0.5), disliked)
 
-    @property
-    def noun(self) -> str:
-        return {"rated": "ratings", "had": "interactions"}.get(self.verb, f"{self.verb} items")
 
-    def title(self, item: Id | None) -> str | None:
-        """The item's title, if it has one."""
-        title = None if self.data is None or item is None else self.data.title(item)
-        return None if title == str(item) else title
+def percent(table: pa.Table) -> pa.Array:
+    """Each confidence, rounded down so that only a certainty reads 100."""
+    confidence = column(table, "confidence")
+    nudged = pc.min_element_wise(pc.add(pc.multiply(confidence, 100), 1e-4), 99, skip_nulls=False)
+    return pc.if_else(pc.less(confidence, 1), pc.floor(nudged), 100).cast(pa.int32())
 
-    def name(self, item: Id | None) -> str:
-        title = self.title(item)
-        return printable(f"item {item}" if title is None else f'"{title}"')
 
-    def amount(self, value: float | None) -> str:
-        """A rating or a count in words; empty where it says nothing."""
-        if value is None or self.verb == "clicked":
-            return ""
-        if self.verb == "played" and value == int(value):
-            return "once" if value == 1 else f"{value:,.0f} times"
-        return f"{value:g}"
+def fill(templates: list[str], which: np.ndarray, slots: dict[str, pa.Array]) -> pa.Array:
+    """Row r is `templates[which[r]]` with each {slot} replaced by row r of that slot."""
+    count, texts, starts = len(which), [""], {slot: at * len(which) for at, slot in enumerate(slots)}
+    pieces = [re.split(r"\{(\w+)\}", each) for each in templates]
+    # Each piece is an index into one pool: the slots, then the templates' own texts.
+    pool = np.full((len(pieces), max(map(len, pieces), default=1)), count * len(slots))
+    for row, own in zip(pool, pieces, strict=True):
+        row[: len(own) : 2] += len(texts) + np.arange(len(own[::2]))
+        row[1 : len(own) : 2] = [starts[slot] for slot in own[1::2]]
+        texts += own[::2]
+    indices = pool[which]
+    indices += (indices < count * len(slots)) * np.arange(count)[:, None]
+    flat = pa.concat_arrays([*slots.values(), pa.array(texts)]).take(indices.ravel())
+    return pc.binary_join(_lists(np.full(count, pool.shape[1]), flat), "")
 
-    def history(self, why: Any) -> dict[str, float]:
-        """The user's values by item. The keys are text, as files may spell an ID either way."""
-        if why.history is not None:
-            return dict(zip(map(str, why.history), why.history_values or [], strict=False))
-        if self.data is None:
-            return {}
-        try:
-            row = self.data.user_rows([why.user])[0]
-        except InputError:
-            return {}
-        rows = slice(*self.data.offsets[row : row + 2])
-        items = self.data.item_ids[self.data.items[rows]].tolist()
-        return dict(zip(map(str, items), self.data.values[rows].tolist(), strict=True))
 
-    def sentence(self, why: Any) -> str:
-        if not why.removed:
-            return self._without_set(why)
-        return f"{self.claim(why)} because you {self.verb} {listed(self._causes(why))}. {self.outcome(why)}"
+def _shapes(table: pa.Table, words: pa.Table) -> dict[str, pa.Array]:
+    derived = {
+        "verb": words["verb"].combine_chunks(),
+        "size": pc.min_element_wise(column(table, "removed").value_lengths(), 2),
+        "has_item": column(table, "item").is_valid(),
+        "has_target": column(table, "target").is_valid(),
+        "by_rival": by_rival(table, words),
+        "percent": percent(table),
+    }
+    return {name: derived[name] if name in derived else column(table, name) for name in Shape._fields}
 
-    def outline(self, why: Any) -> list[str]:
-        """The sentence in several lines, with one for each member of a long set."""
-        if len(why.removed) < 3:
-            return [self.sentence(why)]
-        causes = (f"    {cause}" for cause in self._causes(why))
-        return [f"{self.claim(why)} because you {self.verb}", *causes, f"  {self.outcome(why)}"]
 
-    def claim(self, why: Any) -> str:
-        """What is being explained."""
-        if why.target is not None:
-            return f"Recommended {self.name(why.item)} rather than {self.name(why.target)}"
-        if (why.top_n or 1) > 1:
-            return f"Recommended {self.name(why.item)} in your top {why.top_n}"
-        return f"Recommended {self.name(why.item)}"
+def _distinct(columns: dict[str, pa.Array]) -> tuple[list[dict], np.ndarray]:
+    """The rows that differ, and which of them each row is."""
+    table = pa.table(columns)
+    first = which = np.zeros(min(len(table), 1), np.int64)
+    if len(table) > 1:
+        for values in columns.values():
+            coded = values.dictionary_encode(null_encoding="encode")
+            which = pc.dictionary_encode(which * len(coded.dictionary) + coded.indices.to_numpy()).indices
+            which = which.to_numpy().astype(np.int64)
+        first = np.unique(which, return_index=True)[1]
+    return table.take(first).to_pylist(), which
 
-    def outcome(self, why: Any) -> str:
-        """What happens without the set, and how sure that is."""
-        without = "Without it" if len(why.removed) == 1 else "Without them"
-        place = " takes its place" if (why.top_n or 1) > 1 else ""
-        notes = {True: " (confirmed by retraining)", False: " (not confirmed by retraining)", None: ""}
-        note = " (a close call)" if why.status == "weak" else notes[why.certified]
-        return f"{without}: {self.name(why.replacement)}{place}{note}."
 
-    def _causes(self, why: Any) -> list[str]:
-        history = self.history(why)
-        amounts = (self.amount(history.get(str(item))) for item in why.removed)
-        return [
-            f"{self.name(item)} ({amount})" if amount else self.name(item)
-            for item, amount in zip(why.removed, amounts, strict=True)
-        ]
+def _members(members: pa.ListArray, outline: bool) -> pa.Array:
+    """Each set between "because you rated" and the next sentence."""
+    sizes, flat = members.value_lengths().to_numpy(), members.flatten()
+    starts, named = sizes.cumsum() - sizes, np.where(sizes > _NAMED, _NAMED - 1, np.maximum(sizes - 1, 0))
+    leading = flat.filter(np.arange(len(flat)) < np.repeat(starts + named, sizes))
+    last = pc.if_else(
+        pa.array(sizes > _NAMED),
+        joined(pa.array(sizes - named).cast(pa.string()), " more"),
+        flat.take(pa.array(starts + named, mask=sizes == 0)),
+    )
+    before = pc.binary_join(_lists(named, leading), ", ")
+    short = joined(" ", before, pc.if_else(pa.array(named > 0), " and ", ""), last, ". ")
+    if not outline:
+        return short
+    return pc.if_else(pa.array(sizes > 2), joined("\n    ", pc.binary_join(members, "\n    "), "\n  "), short)
 
-    def _without_set(self, why: Any) -> str:
-        if why.status == "no_candidates":
-            if why.target is not None:
-                return f"You cannot get {self.name(why.target)}: you have had it, or it is no candidate."
-            if why.top_n is not None and why.item is not None:
-                item = self.name(why.item)
-                return f"Your top {why.top_n} does not hold {item}, or nothing could take its place."
-            return "There are too few items left to recommend, so there is nothing to explain."
-        if why.target is not None and why.target == why.item:
-            return f"Recommended {self.name(why.item)}: it is first already."
-        claim = "" if why.item is None else f"{self.claim(why)}. "
-        if why.status == "no_history":
-            return f"{claim}You have no {self.noun} that could explain it."
-        if why.status == "failed":
-            return f"{claim}The search for an explanation failed numerically."
-        return f"{claim}No set of your {self.noun} within the limits changes that."
+
+def _lists(sizes: np.ndarray, flat: pa.Array) -> pa.ListArray:
+    return pa.ListArray.from_arrays(np.append(0, sizes.cumsum()).astype(np.int32), flat)

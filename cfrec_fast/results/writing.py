@@ -1,6 +1,5 @@
 """A table of results as Parquet, CSV or JSON Lines."""
 
-import csv
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -8,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from cfrec_fast.atomic import replacing
 from cfrec_fast.errors import InputError
-from cfrec_fast.results.cells import id_cells, list_cell
-from cfrec_fast.results.columns import ITEM_COLUMNS, LISTS
+from cfrec_fast.results.cells import id_cells, list_cells
+from cfrec_fast.results.columns import ITEM_COLUMNS
 
 FORMAT_VERSION = 2
 METADATA_KEY = b"cfrec_fast"
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE = 8192
 
 
 def shard_name(index: int, count: int) -> str:
@@ -48,24 +48,28 @@ def write_table(table: pa.Table, path: str | os.PathLike[str], about: Mapping[st
 
 
 def json_lines(table: pa.Table) -> Iterator[str]:
-    for batch in _with_short_margins(table).to_batches(_ROWS_AT_ONCE):
-        yield from (json.dumps(row) + "\n" for row in batch.to_pylist())
+    for batch in table.to_batches(ROWS_AT_ONCE):
+        short = pa.record_batch(list(map(_with_short_numbers, batch.columns)), batch.column_names)
+        yield from (json.dumps(row) + "\n" for row in short.to_pylist())
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
-    def cells(name: str, values: pa.Array) -> Any:
-        if name in LISTS:
-            return map(list_cell, values.to_pylist())
-        return (id_cells(values) if name in ("user", *ITEM_COLUMNS) else values).to_pylist()
+    def cells(name: str, values: pa.ChunkedArray) -> pa.Array:
+        values = values.combine_chunks()
+        if pa.types.is_list(values.type):
+            return list_cells(values)
+        return id_cells(values) if name in ("user", *ITEM_COLUMNS) else values
 
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(table.column_names)
-        for batch in _with_short_margins(table).to_batches(_ROWS_AT_ONCE):
-            writer.writerows(zip(*(cells(name, batch[name]) for name in table.column_names), strict=True))
+    with path.open("wb") as file:
+        file.write(f"{','.join(table.column_names)}\n".encode())
+        for start in range(0, len(table), ROWS_AT_ONCE):
+            part = table.slice(start, ROWS_AT_ONCE)
+            texts = pa.table({name: cells(name, part[name]) for name in part.column_names})
+            csv.write_csv(texts, file, csv.WriteOptions(include_header=False))
 
 
-def _with_short_margins(table: pa.Table) -> pa.Table:
-    """Margins that print with float32's digits: 0.1 and not 0.10000000149011612."""
-    margins = table["margin"].cast(pa.string()).cast(pa.float64())
-    return table.set_column(table.column_names.index("margin"), "margin", margins)
+def _with_short_numbers(values: pa.Array) -> pa.Array:
+    """Numbers that print with float32's digits: 0.1 and not 0.10000000149011612."""
+    if values.type == pa.list_(pa.float32()):
+        return values.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
+    return values.cast(pa.string()).cast(pa.float64()) if values.type == pa.float32() else values

@@ -64,7 +64,7 @@ def test_info(cfrec):
 
 def test_demo(cfrec):
     out = cfrec("demo").out
-    assert out.count("because you rated") == 3
+    assert out.count(" because you ") == 3
     assert "Placebo" in out
 
 

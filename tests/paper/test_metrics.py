@@ -1,6 +1,7 @@
 """The finer metrics, against hand calculation and plain loops."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,24 @@ def verdicts(holds, sizes=None, gaps=None):
     holds, count = np.array(holds, bool), len(holds)
     order = np.arange(count)
     sizes, gaps = np.array(sizes or [1] * count), order / 10 if gaps is None else np.array(gaps)
-    return Verification("warm", 1, order, order, sizes, holds, holds, holds, ~holds, gaps, count - order)
+    why = cf.read_explanations(
+        [{"user": user, "item": 1, "removed": [2], "replacement": 3} for user in order]
+    )
+    return Verification(
+        "warm",
+        1,
+        order,
+        order,
+        sizes,
+        holds,
+        holds,
+        holds,
+        ~holds,
+        gaps,
+        count - order,
+        explanations=why,
+        fingerprint="m1",
+    )
 
 
 def test_intervals():
@@ -37,6 +55,16 @@ def test_splits_by_gap_and_history():
     assert list(verdicts([1, 0, 1], gaps=[2, 2, 2]).by_gap(9)) == [(2, 2)]
 
 
+def test_stated_confidence_is_set_against_the_verdicts():
+    rows = [(0.6, "weak"), (0.6, "weak"), (0.92, "found"), (0.94, "found"), (None, "found")]
+    claim = {"user": 1, "item": 1, "removed": [2], "replacement": 3}
+    why = cf.read_explanations([{**claim, "confidence": sure, "status": status} for sure, status in rows])
+    result = replace(verdicts([1, 0, 1, 1, 0]), explanations=why)
+    np.testing.assert_allclose(result.reliability(), [(0.6, 0.5, 2), (0.93, 1, 2)])
+    assert result.found_hold == 2 / 3
+    assert "say little" in str(result) and "say little" not in str(result[2:4])
+
+
 def test_a_paired_comparison():
     first = verdicts([1] * 13 + [0] * 3, sizes=[1, 2, 3, 4, 5, 6] + [20] * 10)
     second = verdicts([1] * 6 + [0] * 7 + [1, 0, 0], sizes=[2, 4, 6, 8, 10, 12] + [1] * 10)
@@ -44,8 +72,11 @@ def test_a_paired_comparison():
     assert (result.esp, result.shared, result.shared_size) == ((13 / 16, 7 / 16), 6, (3.5, 7))
     assert (result.esp_p_value, result.size_p_value) == pytest.approx((2 * 9 / 2**8, 2 / 2**6))
     assert cf.compare(first, first)[1::3] == (1, 1)
+    assert cf.compare(first, second[::-1]) == result
     with pytest.raises(InputError, match="same users"):
-        cf.compare(first, second[::-1])
+        cf.compare(first[1:], second[:-1])
+    with pytest.raises(InputError, match="different models"):
+        cf.compare(first, replace(second, fingerprint="m2"))
 
 
 def test_random_sets_and_the_columns_of_a_verification(device):

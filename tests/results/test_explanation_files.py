@@ -42,7 +42,7 @@ def explanations(a, b, c, **options):
         "target": [None, c, None],
         "certified": [True, False, None],
         "history": [[a, b, c], None, []],
-        "history_values": [[1.0, 0.1, 3.5], None, []],
+        "history_values": [[1.0, 0.1, 3e7], None, []],
         "restricted": [True, True, True],
         "candidates": [[b, c], None, []],
         "cause": ["trainer_noise", "size_limit", "unknown_user"],
@@ -135,6 +135,18 @@ def test_other_peoples_tables():
 def test_other_peoples_csv(cell, tmp_path):
     (tmp_path / "why.csv").write_text(f",User ID,Item,Removed,Replacement\n0,1,10,{cell},11.0\n1,2,12,,NA\n")
     assert read_explanations(tmp_path / "why.csv") == read_explanations(THEIRS)
+
+
+def test_other_peoples_columns_may_share_our_names():
+    extras = {
+        "confidence": 87,
+        "rank": "top",
+        "candidates": 100,
+        "cause": "timeout",
+        "claim": 1,
+        "smallest": "?",
+    }
+    assert read_explanations([{**row, **extras} for row in THEIRS]) == read_explanations(THEIRS)
 
 
 def test_a_csv_of_nothing_but_numbers(tmp_path):

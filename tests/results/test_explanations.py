@@ -1,3 +1,5 @@
+import pickle
+import re
 import subprocess
 import sys
 
@@ -7,7 +9,9 @@ import pytest
 
 from cfrec_fast import Explanation, Explanations, Interactions, read_explanations
 from cfrec_fast.errors import InputError
+from cfrec_fast.results.wording import CAUSES
 
+ROW = {"user": 7, "item": 3, "removed": [1, 2], "replacement": 4}
 TITLES = {1: "Alien", 2: "Brazil", 3: "Casablanca", 4: "Dune", 5: "Eraserhead"}
 
 
@@ -18,8 +22,7 @@ def data(kind="ratings", values=(5, 3.5, 1), titles=TITLES):
 
 
 def one(data=None, **fields):
-    row = {"user": 7, "item": 3, "removed": [1, 2], "replacement": 4, **fields}
-    return read_explanations([row], data=data)[0]
+    return read_explanations([{**ROW, **fields}], data=data)[0]
 
 
 def numbered(count, **options):
@@ -105,53 +108,125 @@ def test_pandas_keeps_long_ids_beside_a_gap():
     assert read_explanations(why.to_pandas()) == why
 
 
-BECAUSE = 'because you rated "Alien" (5) and "Brazil" (3.5). Without them: "Dune"'
-NO_SET = "No set of your ratings within the limits changes that."
+BECAUSE = 'because you rated "Alien" (5) and "Brazil" (3.5).'
+RETRAINED = 'Retrained without them, the model would recommend "Dune" instead'
+RESCORED = 'Remove them from your history and you get "Dune" instead'
+PLAIN = f'Recommended "Casablanca" {BECAUSE} {RETRAINED}'
+ONE = 'Retrained without it, the model would recommend "Dune" instead.'
+NO_SET = "No set of your ratings was found to change that. " + CAUSES["not_found"].advice
+SENTENCES = [
+    ({}, f"{PLAIN}."),
+    ({"status": "weak"}, f"{PLAIN} (a close call)."),
+    ({"confidence": 0.9999}, f"{PLAIN} (99% sure)."),
+    ({"confidence": 0.58, "status": "weak"}, f"{PLAIN} (only 58% sure)."),
+    ({"certified": True}, f"{PLAIN} (confirmed by retraining)."),
+    ({"certified": False}, f"{PLAIN} (not confirmed by retraining)."),
+    ({"smallest": True}, f"{PLAIN}. No smaller set does that."),
+    (
+        {"resurfaces": True},
+        f"{PLAIN}. One of them would itself be recommended once removed, unless filtered out.",
+    ),
+    (
+        {"claim": "rescored", "confidence": 1},
+        f'Recommended "Casablanca" {BECAUSE} {RESCORED} (confirmed by the model).',
+    ),
+    ({"top_n": 10}, f'Recommended "Casablanca" in your top 10 {BECAUSE} {RETRAINED}.'),
+    ({"target": 4}, f'Recommended "Casablanca" rather than "Dune" {BECAUSE} {RETRAINED}.'),
+    ({"rival_share": 0.8}, f'Recommended "Casablanca" rather than "Dune" {BECAUSE} {RETRAINED}.'),
+    (
+        {"removed": [5]},
+        f'Recommended "Casablanca" rather than "Dune" because you disliked "Eraserhead" (1). {ONE}',
+    ),
+    (
+        {"removed": [5], "rival_share": 0.1},
+        f'Recommended "Casablanca" because you disliked "Eraserhead" (1). {ONE}',
+    ),
+    (
+        {"removed": [5, 1, 2, 6, 7, 8]},
+        f'Recommended "Casablanca" because you rated "Eraserhead" (1), "Alien" (5), "Brazil" (3.5) '
+        f"and 3 more. {RETRAINED}.",
+    ),
+    ({"target": 4, "removed": []}, f'Recommended "Casablanca" rather than "Dune". {NO_SET}'),
+    (
+        {"target": 3, "removed": []},
+        'Recommended "Casablanca": it is first already. Leave out target to ask why.',
+    ),
+    ({"removed": []}, f'Recommended "Casablanca". {NO_SET}'),
+    (
+        {"removed": [], "cause": "size_limit", "max_size": 3},
+        'Recommended "Casablanca". No set of at most 3 of your ratings was found to change that. '
+        "Raise max_size.",
+    ),
+    (
+        {"removed": [], "status": "no_history"},
+        'Recommended "Casablanca". You have too few ratings to explain that. Only a longer history can help.',
+    ),
+    (
+        {"removed": [], "cause": "not_in_list", "top_n": 10, "rank": 15},
+        'Your top 10 does not hold "Casablanca": it is number 15. Raise top_n, or ask why not with target.',
+    ),
+    (
+        {"removed": [], "target": 1, "status": "no_candidates"},
+        'You cannot get "Alien": you have had it, or it is no candidate. Choose another target.',
+    ),
+    (
+        {"user": 99, "removed": [6, 2], "history": [2, 6], "history_values": [1, 4]},
+        f'Recommended "Casablanca" because you rated item 6 (4) and "Brazil" (1). {RESCORED}.',
+    ),
+]
+
+
+@pytest.mark.parametrize(("fields", "sentence"), SENTENCES)
+def test_sentences(fields, sentence):
+    assert str(one(data(), **fields)) == sentence
+
+
+def test_sentences_in_bulk_are_the_single_ones():
+    order = np.random.default_rng(0).integers(len(SENTENCES), size=9000)
+    why = read_explanations([{**ROW, **fields} for fields, _ in SENTENCES], data=data())[order]
+    assert why.sentences().to_pylist() == list(map(str, why)) == [SENTENCES[at][1] for at in order]
+
+
+def test_each_cause_has_its_own_advice():
+    said = [str(one(data(), removed=[], cause=cause, target=4, top_n=2)) for cause in CAUSES]
+    assert all(text.endswith(cause.advice) for text, cause in zip(said, CAUSES.values(), strict=True))
+    assert sum("max_size" in text for text in said) == 1
+    assert 'claim="rescored"' in str(one(data(), status="weak", cause="trainer_noise"))
 
 
 @pytest.mark.parametrize(
-    ("fields", "sentence"),
+    ("values", "verb"),
     [
-        ({}, f'Recommended "Casablanca" {BECAUSE}.'),
-        ({"status": "weak"}, f'Recommended "Casablanca" {BECAUSE} (a close call).'),
-        ({"certified": True}, f'Recommended "Casablanca" {BECAUSE} (confirmed by retraining).'),
-        ({"certified": False}, f'Recommended "Casablanca" {BECAUSE} (not confirmed by retraining).'),
-        ({"top_n": 10}, f'Recommended "Casablanca" in your top 10 {BECAUSE} takes its place.'),
-        ({"target": 4}, f'Recommended "Casablanca" rather than "Dune" {BECAUSE}.'),
-        ({"target": 4, "removed": []}, f'Recommended "Casablanca" rather than "Dune". {NO_SET}'),
-        ({"target": 3, "removed": []}, 'Recommended "Casablanca": it is first already.'),
-        ({"removed": []}, f'Recommended "Casablanca". {NO_SET}'),
-        (
-            {"removed": [], "status": "no_history"},
-            'Recommended "Casablanca". You have no ratings that could explain it.',
-        ),
-        (
-            {"removed": [], "item": None, "status": "no_candidates"},
-            "There are too few items left to recommend, so there is nothing to explain.",
-        ),
-        (
-            {"removed": [], "target": 1, "status": "no_candidates"},
-            'You cannot get "Alien": you have had it, or it is no candidate.',
-        ),
-        (
-            {"removed": [], "status": "failed"},
-            'Recommended "Casablanca". The search for an explanation failed numerically.',
-        ),
-        (
-            {"user": 99, "removed": [6], "history": [2, 6], "history_values": [1, 4]},
-            'Recommended "Casablanca" because you rated item 6 (4). Without it: "Dune".',
-        ),
+        ((2.5, 4, 5), "disliked"),
+        ((3, 4, 5), "rated"),
+        ((4, 5, 5), "rated"),
+        ((1, 1, 1), "rated"),
+        ((-1, 1, 1), "disliked"),
     ],
 )
-def test_sentences(fields, sentence):
-    assert str(one(data(), **fields)) == sentence
+def test_only_a_low_rating_is_a_dislike(values, verb):
+    assert f"you {verb} " in str(one(data(values=values), removed=[1]))
 
 
 def test_the_verb_follows_the_data():
     played = one(data("counts", (1200, 1, 1)), removed=[1, 2, 5])
     assert 'you played "Alien" (1,200 times), "Brazil" (once) and "Eraserhead" (once).' in str(played)
     assert 'you clicked "Alien" and "Brazil".' in str(one(data("counts", (1, 1, 1))))
-    assert str(one()) == "Recommended item 3 because you had item 1 and item 2. Without them: item 4."
+    assert str(one()).startswith("Recommended item 3 because you had item 1 and item 2. ")
+    assert str(Explanation(7, 3, [1, 2], 4, None, "found")) == str(one())
+
+
+def test_a_pickle_holds_only_its_own_users():
+    users = np.repeat([f"person-{n}" for n in range(500)], 2)
+    known = Interactions.from_arrays(users, [1, 2] * 500, [5, 4] * 500, titles=TITLES, item_ids=range(1, 7))
+    why = read_explanations([{**ROW, "user": user} for user in users[::2]], data=known)
+    for part, own in ((why[3], {3}), (list(why)[4], {4}), (why[7:9], {7, 8})):
+        pickled = pickle.dumps(part)
+        assert {int(n) for n in re.findall(rb"person-(\d)", pickled)} == own
+        assert b"Interactions" not in pickled and b"Eraserhead" not in pickled
+        assert (pickle.loads(pickled), str(pickle.loads(pickled))) == (part, str(part))
+    first, second = (pickle.loads(pickle.dumps(part)) for part in (why[:2], why[2:5]))
+    assert list((first + second)[::-1].lines()) == list(why[4::-1].lines())
 
 
 def test_an_outline_gives_a_long_set_a_line_for_each_member():
@@ -161,7 +236,7 @@ def test_an_outline_gives_a_long_set_a_line_for_each_member():
         '    "Alien" (5)',
         '    "Brazil" (3.5)',
         '    "Eraserhead" (1)',
-        '  Without them: "Dune".',
+        f"  {RETRAINED}.",
     ]
 
 

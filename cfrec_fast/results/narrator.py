@@ -1,0 +1,142 @@
+"""The words for a data set's items and values, a column at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cfrec_fast.data import ids
+from cfrec_fast.results.text import printable
+
+if TYPE_CHECKING:
+    from cfrec_fast.data.interactions import Interactions
+
+Id = int | str
+
+_LONGEST_TITLE = 100
+
+
+class Scale(NamedTuple):
+    verb: str
+    disliked_below: float = -np.inf
+
+
+_scales: WeakKeyDictionary[Interactions, Scale] = WeakKeyDictionary()
+
+
+def noun_for(verb: str) -> str:
+    return {"rated": "ratings", "disliked": "ratings", "had": "interactions"}.get(verb, f"{verb} items")
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    """Each row's parts end to end, or null if one is."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def each_distinct(values: pa.Array, function: Callable[[Any], str | None]) -> pa.Array:
+    """`function` of each value, called once for each that differs. Null stays null."""
+    coded = values.dictionary_encode()
+    return pa.array(list(map(function, coded.dictionary.to_pylist())), pa.string()).take(coded.indices)
+
+
+class Narrator:
+    """`data` supplies titles and values; without it, IDs stand alone."""
+
+    def __init__(self, data: Interactions | None) -> None:
+        self.data = data
+
+    @property
+    def scale(self) -> Scale:
+        if self.data is None:
+            return Scale("had")
+        if self.data not in _scales:
+            _scales[self.data] = _scale_of(self.data)
+        return _scales[self.data]
+
+    def titles(self, items: pa.Array) -> pa.Array:
+        """Each item's title as it is, or null."""
+        if self.data is None or self.data.titles is None:
+            return pa.nulls(len(items), pa.string())
+        rows = rows_among(self.data.item_ids, items)
+        titles = self.data.titles.take(pa.array(rows, mask=rows < 0)).cast(pa.string())
+        return pc.if_else(pc.equal(titles, ""), None, titles)
+
+    def names(self, items: pa.Array) -> pa.Array:
+        """For a sentence: each item's title in quotes, or else its ID. Both are printable."""
+        coded = items.dictionary_encode()
+        titles = self.titles(coded.dictionary)
+        cut = joined(pc.utf8_slice_codeunits(titles, 0, _LONGEST_TITLE - 1), "…")
+        titles = pc.if_else(pc.greater(pc.utf8_length(titles), _LONGEST_TITLE), cut, titles)
+        names = pc.coalesce(joined('"', titles, '"'), joined("item ", coded.dictionary.cast(pa.string())))
+        if not pc.all(pc.utf8_is_printable(names), min_count=0).as_py():
+            names = each_distinct(names, printable)
+        return names.take(coded.indices)
+
+    def name(self, item: Id) -> str:
+        return self.names(pa.array([item]))[0].as_py()
+
+    def amount(self, value: float) -> str | None:
+        """A rating or a count in words, unless it says nothing."""
+        if np.isnan(value) or self.scale.verb == "clicked":
+            return None
+        if self.scale.verb == "played" and value == int(value):
+            return "once" if value == 1 else f"{value:,.0f} times"
+        return f"{value:g}"
+
+    def phrases(self, items: pa.Array, values: np.ndarray) -> pa.Array:
+        """Each item's name with its amount, such as `"Alien" (5)`."""
+        names, amounts = self.names(items), each_distinct(pa.array(values), self.amount)
+        return pc.coalesce(joined(names, " (", amounts, ")"), names)
+
+    def values(self, table: pa.Table, lists: str) -> np.ndarray:
+        """What each row's user gave to the items in its column `lists`, end to end. NaN where unknown."""
+        members = table[lists].combine_chunks()
+        items, owners = members.flatten(), members.value_parent_indices().to_numpy()
+        values = np.full(len(items), np.nan, np.float32)
+        if self.data is not None and len(self.data):
+            users = rows_among(self.data.user_ids, table["user"].combine_chunks())
+            places = _places(self.data, users[owners], rows_among(self.data.item_ids, items))
+            values[places >= 0] = self.data.values[places[places >= 0]]
+        if "history" in table.column_names:
+            history = table["history"].combine_chunks()
+            coded = pa.concat_arrays([items, history.flatten()]).dictionary_encode()
+            keys = np.append(owners, history.value_parent_indices()) * len(coded) + coded.indices.to_numpy()
+            places = pc.index_in(keys[: len(items)], pa.array(keys[len(items) :]))
+            given = pa.nulls(len(keys), pa.float32())
+            if "history_values" in table.column_names:
+                given = table["history_values"].combine_chunks().flatten()
+            has_history = history.is_valid().to_numpy(zero_copy_only=False)[owners]
+            values = np.where(has_history, given.take(places).to_numpy(zero_copy_only=False), values)
+        return values
+
+
+def rows_among(known: np.ndarray, given: pa.Array) -> np.ndarray:
+    """The row of each ID, or −1 where it is null or unknown."""
+    coded = given.dictionary_encode()
+    return np.append(ids.find(known, coded.dictionary, "given"), -1)[coded.indices.fill_null(-1).to_numpy()]
+
+
+def _places(data: Interactions, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Where each pair stands among the interactions, or −1, by one bisection of all histories at once."""
+    low, end = data.offsets[users], np.where(users < 0, 0, data.offsets[users + 1])
+    high = end
+    while (searching := low < high).any():
+        middle = (low + high) // 2
+        further = searching & (data.items.take(middle, mode="clip") < items)
+        low, high = np.where(further, middle + 1, low), np.where(further, high, middle)
+    return np.where((low < end) & (data.items.take(low, mode="clip") == items), low, -1)
+
+
+def _scale_of(data: Interactions) -> Scale:
+    highest = data.values.max(initial=0)
+    if data.kind != "ratings":
+        return Scale("played" if highest > 1 else "clicked")
+    # A dislike is in the lower half of the scale, and also below what people usually give.
+    lower_half = 0.0 if data.values.min(initial=0) < 0 else np.nextafter(highest / 2, highest)
+    usual = np.median(data.values[:: len(data) // 10_000 + 1]) if len(data) else 0.0
+    return Scale("rated", float(min(lower_half, usual)))
