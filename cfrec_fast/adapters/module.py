@@ -1,6 +1,7 @@
 """Any torch module that scores pairs of users and items from tables of user vectors."""
 
 import copy
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.refit import MIXED_MARGIN
+
+log = logging.getLogger("cfrec_fast")
 
 LOSSES = ("mse", "bce", "bpr")
 _SETTLED_MARGINS = (0.02, 0.07)
@@ -225,6 +228,11 @@ def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
         if not wrapped.negatives:
             wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
             wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.scorer(CPU))
+    else:
+        log.warning(
+            f"The module's weights are far from standing still under weight_decay={weight_decay:g} as an L2 "
+            "penalty, as after AdamW or a short training. Using the penalty that they imply instead."
+        )
 
 
 def _stands_still(scorer: Scorer) -> bool:

@@ -18,6 +18,8 @@ _STANDARD_ERRORS = 3.0
 # The check for a partial mismatch: how many IDs it judges, against how many strangers, on how many pairs.
 _JUDGED, _STRANGERS = 256, 16
 _LEAST_EACH, _MOST_EACH, _BASELINE = 10, 64, 128
+# This and the ratios in `_misfits` were chosen on ML-100K, Last.fm, Yelp and generated data.
+_LEAST_SHARE = 0.025
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Of each pair of a user's and an item's row."""
@@ -64,13 +66,11 @@ def knows_the_data(
                 "For a model that has hardly been trained, pass check_data=False."
             )
     for side in sides:
-        rows, beaten = _places_among_strangers(score, data, side, rated)
-        if _has_misfits(beaten):
-            named = ", ".join(map(repr, ids[side][rows[np.argsort(-beaten)[:3]]].tolist()))
+        if len(misfits := _misfits(score, data, side, rated)):
+            named = ", ".join(map(repr, ids[side][misfits[:3]].tolist()))
             raise InputError(
-                f"The model fits most {side}s closely, but about {2 * np.mean(beaten > 0.5):.0%} of them no "
-                f"better than it does with the rows of other {side}s, such as {named}. {advice} "
-                "If you are sure of the data, pass check_data=False."
+                f"The model fits most {side}s closely, but some, such as {named}, no better than it does "
+                f"with the rows of other {side}s. {advice} If the data is right, pass check_data=False."
             )
 
 
@@ -96,16 +96,17 @@ def lead_over_strangers(score: Score, data: Interactions, side: str, *, rated: b
     return float(np.sign(gain).mean()) if gain.sum() > _STANDARD_ERRORS * np.linalg.norm(totals) else 0.0
 
 
-def _places_among_strangers(
-    score: Score, data: Interactions, side: str, rated: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows of this side, and for each the share of strangers that fit its interactions better."""
+def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.ndarray:
+    """Some rows of this side that fit their interactions as a stranger's row would, if the others do not.
+
+    A weakly trained model has such rows too. But they are the end of a slope there, and not a group apart.
+    """
     usable, random = _usable(data, rated), np.random.default_rng(0)
     own, partners = (data.users, data.items) if side == "user" else (data.items, data.users)
     counts = np.bincount(own[usable])
     rows = random.permutation(np.flatnonzero(counts >= _LEAST_EACH))[:_JUDGED]
     if len(rows) <= _STRANGERS:
-        return rows[:0], np.empty(0)
+        return rows[:0]
     taken = usable[np.isin(own[usable], rows, kind="table")]
     taken = taken[random.random(len(taken)) * counts[own[taken]] < _MOST_EACH]
     rows, owners = np.unique(own[taken], return_inverse=True)
@@ -116,21 +117,21 @@ def _places_among_strangers(
         pairs = [one.ravel() for one in np.broadcast_arrays(rows[places], others)]
         return score(*(pairs if side == "user" else pairs[::-1])).reshape(len(places), -1).astype(np.float64)
 
-    scores = block(places, partners[taken])
+    scores, least = block(places, partners[taken]), max(4, _LEAST_SHARE * len(rows))
     if rated:
+        # The ratings bear out all that sets a trained row apart from the typical one, or more.
+        apart, errors = scores[0] - scores[1:].mean(0), data.values[taken] - scores[0]
+        support = np.bincount(owners, apart * errors) / (np.sqrt(np.bincount(owners, apart**2)) + 1e-12)
+        far, near = support < -2 * errors.std(), support < -errors.std()
+        if near.mean() < 0.5 and far.sum() >= max(least, 3 * np.sum(near & ~far)):
+            return rows[far]
         merit = -np.square(scores - data.values[taken])
     else:  # A popular item or an eager user scores high throughout, so what counts is the excess over that.
         usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, _BASELINE)])
         usual -= usual[places[1:, 0]].mean(0)
         merit = (scores - scores[1:].mean(0) - usual.mean(1)[places]) / (usual.std(1)[places] + 1e-12)
+    # A trained row beats nearly all strangers, and a wrong one takes any place among them.
     totals = np.array([np.bincount(owners, one) for one in merit])
-    return rows, (totals[1:] > totals[0]).mean(0)
-
-
-def _has_misfits(beaten: np.ndarray) -> bool:
-    """A row that was trained on its interactions beats nearly all strangers. A wrong row takes any place.
-
-    In a weakly trained model the places only thin out towards the last, and that is no evidence.
-    """
-    first, near, far = np.sum(beaten == 0), np.sum((beaten > 0) & (beaten <= 0.25)), np.sum(beaten > 0.5)
-    return bool(first > len(beaten) / 2 and far >= max(3, 0.02 * len(beaten)) and far > near / 2)
+    beaten = (totals[1:] > totals[0]).mean(0)
+    first, near, far = np.sum(beaten == 0), np.sum((beaten > 0) & (beaten <= 0.25)), beaten > 0.5
+    return rows[far & (first - near > 2 * np.sqrt(first + near)) & (far.sum() >= max(least, near / 4))]

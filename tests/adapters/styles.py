@@ -174,6 +174,8 @@ class Style:
     rows: Callable = in_order
     stated: bool = False
     optimizer: type = torch.optim.Adam
+    epochs: int | None = None
+    """Of small batches. Without, it trains on whole ones until it stands still."""
     reduction: str = "mean"
     decay: Callable = lambda data: 16 / len(data)
     handed_over: Callable = lambda module: module
@@ -196,7 +198,7 @@ STYLES = {
     "weight / norm": Style(DividedByNorm, native=False),
     "EmbeddingBag of one": Style(lambda data: Bags(data, kind=nn.EmbeddingBag)),
     "max_norm": Style(lambda data: Plain(data, max_norm=0.7), native=False),
-    "AdamW": Style(optimizer=torch.optim.AdamW, decay=lambda data: 1.0),
+    "AdamW": Style(optimizer=torch.optim.AdamW, epochs=10, decay=lambda data: 0.01),
     "summed loss": Style(reduction="sum", decay=lambda data: 16.0),
     "torch.compile": Style(handed_over=compiled_in_parts),
     "other order": Style(rows=mixed_up(0, 1), refusal="no better than it does with other items"),
@@ -210,22 +212,30 @@ STYLES = {
 
 
 class Trial:
-    def __init__(self, style, data, steps=200):
+    def __init__(self, style, data, steps):
         self.style, self.data, self.steps = style, data, steps
         self.users, self.items = map(torch.tensor, style.rows(data))
+        self.module = self.from_scratch(np.ones(len(data), bool))
+
+    def from_scratch(self, kept):
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            self.module = self.trained(style.build(data), np.ones(len(data), bool), 0.1, 2 * steps)
+            module = self.style.build(self.data)
+            if self.style.epochs is None:
+                return self.trained(module, kept, 0.1, [slice(None)] * 2 * self.steps)
+            epochs = [torch.randperm(len(kept)).chunk(20) for _ in range(self.style.epochs)]
+            return self.trained(module, kept, 0.02, sum(epochs, ()))
 
-    def trained(self, module, kept, rate, steps):
+    def trained(self, module, kept, rate, batches):
         data, style = self.data, self.style
-        users, items = self.users[data.users[kept]], self.items[data.items[kept]]
-        ratings, scale = torch.tensor(data.values[kept]), len(data) if style.reduction == "mean" else 1
+        users, items = self.users[data.users], self.items[data.items]
+        ratings, kept = torch.tensor(data.values), torch.tensor(kept)
         optimizer = style.optimizer(module.train().parameters(), rate, weight_decay=style.decay(data))
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        for _ in range(steps):
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+        for batch in batches:
             optimizer.zero_grad()
-            ((module(users, items) - ratings).square().sum() / scale).backward()
+            losses = kept[batch] * (module(users[batch], items[batch]) - ratings[batch]).square()
+            getattr(losses, style.reduction)().backward()
             optimizer.step()
             schedule.step()
         return module.eval()
@@ -243,12 +253,18 @@ class Trial:
         scores[self.data.item_rows(self.data.history(user))] = -torch.inf
         return self.data.item_ids[int(scores.argmax())]
 
-    def first_without(self, explanations):
-        """Each user's first item after training on without all of these sets."""
+    def retrained(self, explanations):
+        """Without all of these sets: trained on, or from the same seed if training stopped early."""
         data, kept = self.data, np.ones(len(self.data), bool)
         for one in explanations:
-            kept[
-                (data.user_ids[data.users] == one.user) & np.isin(data.item_ids[data.items], one.removed)
-            ] = 0
-        module = self.trained(copy.deepcopy(self.module), kept, 0.03, self.steps)
-        return [self.first(module, one.user) for one in explanations]
+            kept &= (data.user_ids[data.users] != one.user) | ~np.isin(data.item_ids[data.items], one.removed)
+        if self.style.epochs:
+            return self.from_scratch(kept)
+        return self.trained(copy.deepcopy(self.module), kept, 0.03, [slice(None)] * self.steps)
+
+    def share_that_holds(self, explanations, group):
+        held = []
+        for start in range(0, len(explanations), group):
+            module = self.retrained(explanations[start : start + group])
+            held += [self.first(module, one.user) == one.replacement for one in explanations[start:][:group]]
+        return np.mean(held)
