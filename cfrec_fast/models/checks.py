@@ -51,10 +51,8 @@ def interactions(data: Any) -> Interactions:
 
 def tensors(weights: Any) -> dict[str, Tensor]:
     """Finite float32 copies on the CPU."""
-    if not isinstance(weights, Mapping):
-        raise InputError(f"The weights must be a dict of tensors by name, not {type(weights).__name__}.")
     copies = {}
-    for name, given in weights.items():
+    for name, given in _named(weights).items():
         try:
             tensor = given.detach() if isinstance(given, Tensor) else torch.tensor(given)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -67,10 +65,18 @@ def tensors(weights: Any) -> dict[str, Tensor]:
     return copies
 
 
-def last_size(weights: Mapping[str, Tensor], name: str) -> int:
-    if name not in weights or weights[name].dim() == 0:
+def last_size(weights: Any, name: str) -> int:
+    """Read from the caller's own weights, so that a size past a limit is refused before any copy."""
+    given = _named(weights).get(name, 0.0)
+    if not (shape := given.shape if hasattr(given, "shape") else tensors({name: given})[name].shape):
         raise InputError(f"The weights lack the table {name!r}. They have: {', '.join(map(str, weights))}.")
-    return weights[name].shape[-1]
+    return shape[-1]
+
+
+def _named(weights: Any) -> Mapping[str, Any]:
+    if not isinstance(weights, Mapping):
+        raise InputError(f"The weights must be a dict of tensors by name, not {type(weights).__name__}.")
+    return weights
 
 
 def shapes(

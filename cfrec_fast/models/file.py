@@ -1,6 +1,7 @@
 """Opening a model file as the kind of model that it holds."""
 
 import os
+from typing import Any
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
@@ -16,21 +17,25 @@ MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF
 
 def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:
     """`cf.load` adds the kinds of wrapped models to the package's own."""
-    tensors, description = storage.read(path)
-    arrays = {
-        name.removeprefix("data."): tensors.pop(name).numpy()
-        for name in list(tensors)
-        if name.startswith("data.")
-    }
     try:
-        if description["model"] not in kinds:
-            raise ModelFileError(
-                f"{path} holds a {description['model']!r} model, which this version lacks. "
-                "Upgrade cfrec_fast."
-            )
-        model = kinds[description["model"]](**description["settings"])
+        _untrained(path, storage.describe(path), kinds)  # settings past a limit are refused unread
+        tensors, description = storage.read(path)
+        arrays = {
+            name.removeprefix("data."): tensors.pop(name).numpy()
+            for name in list(tensors)
+            if name.startswith("data.")
+        }
+        model = _untrained(path, description, kinds)
         model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
         model.replayable = description.get("replayable", False)
         return model
     except (InputError, KeyError, TypeError) as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error
+
+
+def _untrained(path: object, description: dict[str, Any], kinds: dict[str, type[Model]]) -> Model:
+    if description["model"] not in kinds:
+        raise ModelFileError(
+            f"{path} holds a {description['model']!r} model, which this version lacks. Upgrade cfrec_fast."
+        )
+    return kinds[description["model"]](**description["settings"])

@@ -60,10 +60,10 @@ class MF(Model):
     @classmethod
     def from_weights(cls, data: Interactions, weights: Any, *, regularization: float) -> Self:
         """From the tensors `user`, `item`, `user_bias`, `item_bias` and `mean`, in the order of the IDs."""
+        model = cls(checks.last_size(weights, "user"), checks.positive("regularization", regularization))
         tensors = checks.tensors(weights)
         if "mean" in tensors:
             tensors["mean"] = tensors["mean"].squeeze()
-        model = cls(checks.last_size(tensors, "user"), checks.positive("regularization", regularization))
         return model.adopt(checks.interactions(data), tensors)
 
     @property

@@ -76,18 +76,17 @@ class NCF(Model):
         cls, data: Interactions, weights: Any, *, weight_decay: float, embedding_decay: float | None = None
     ) -> Self:
         """From tensors shaped as in `torch.nn.Linear`, in the order of the IDs; see `weight_shapes`."""
-        tensors = checks.tensors(weights)
-        hidden = [checks.last_size(tensors, "layers.0.bias")]
-        while (name := f"layers.{len(hidden)}.bias") in tensors:
-            hidden.append(checks.last_size(tensors, name))
+        hidden = [checks.last_size(weights, "layers.0.bias")]
+        while (name := f"layers.{len(hidden)}.bias") in weights:
+            hidden.append(checks.last_size(weights, name))
         weight_decay = checks.positive("weight_decay", weight_decay, or_zero=True)
         model = cls(
-            checks.last_size(tensors, "user_mlp"),
+            checks.last_size(weights, "user_mlp"),
             hidden,
             weight_decay,
             weight_decay if embedding_decay is None else embedding_decay,
         )
-        return model.adopt(checks.interactions(data), tensors)
+        return model.adopt(checks.interactions(data), checks.tensors(weights))
 
     @property
     def settings(self) -> dict[str, Any]:
