@@ -95,7 +95,7 @@ def recommend(model):
 
 def verify(model):
     def call(users):
-        why = cf.Explainer(model, "db-fm" if model.sampled else "refit", device="cpu").explain(users)
+        why = cf.Explainer(model, "db-fm" if model.kind == "fm" else "refit", device="cpu").explain(users)
         return lambda: (cf.verify(model, why, group=len(why), device="cpu"), why)[1]
 
     return call, 16

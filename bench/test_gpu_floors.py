@@ -46,7 +46,7 @@ def least_work(model):
     size, widths, ratings = users.vectors.shape[1], users.head.widths, len(data)
     lengths = np.diff(data.offsets).astype(float)
     score = 2 * (users.head.features.shape[1] + sum(a * b for a, b in pairwise(widths)))
-    tops = model.scorer(users.device).catalogue().top(users, K)[0].unique().cpu().numpy()
+    tops = model.scorer(users.device).top(users, K)[0].unique().cpu().numpy()
     rows_of_tops = np.bincount(data.items, minlength=data.n_items)[tops].sum()
     unknowns, gram, factor = np.minimum(lengths, size), size**2, size**3 / 3
     influence = lengths * (score + size * unknowns + 2 * K * size) + K * unknowns**3 / 3

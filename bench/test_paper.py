@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import cfrec_fast as cf
-from cfrec_fast.explain.full_influence import full_system
+from cfrec_fast.counterfactual.vector.full_influence import full_system
 from measure import Row, speedup
 from oracle_cases import random_model
 from oracle_full import FULL_SHAPES, full_error

@@ -12,14 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast.adapters.expected_loss import ExpectedLoss, Training
-from cfrec_fast.adapters.expected_refit import ExpectedScorer
 from cfrec_fast.errors import CfrecError
-from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.factor import health
-from cfrec_fast.models.factor.scorer import Scorer
-from cfrec_fast.models.rows import Rows
-from cfrec_fast.ops.problems import Problems
+from cfrec_fast.models.factor.base import FactorModel
 
 NOISY_MARGINS = (0.15, 0.3)
 """For trainers that draw their samples at random, so that no two retrainings agree closely."""
@@ -28,7 +24,7 @@ NOISY_MARGINS = (0.15, 0.3)
 _ONE_AT_A_TIME = Lock()
 
 
-class Wrapped(Model):
+class Wrapped(FactorModel):
     """Subclasses are dataclasses of their settings. They import their library only to retrain."""
 
     converged = False
@@ -43,22 +39,6 @@ class Wrapped(Model):
     @property
     def settings(self) -> dict[str, Any]:
         return asdict(self)  # type: ignore[call-overload]
-
-    def training(self) -> Training | None:
-        """For a trainer that samples its negatives."""
-        return None
-
-    def plain_scorer(self, device: torch.device, weights: Weights | None) -> Scorer:
-        return super().scorer(device, weights)
-
-    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
-        scorer, training = self.plain_scorer(device, weights), self.training()
-        if training is None:
-            return scorer
-        return ExpectedScorer(scorer, ExpectedLoss(training, Rows.of(self.data, device).by_user))
-
-    def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
-        return None
 
     def require_trainer(self) -> None:
         if self.library and find_spec(self.library[0]) is None:

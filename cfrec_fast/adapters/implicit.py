@@ -11,7 +11,6 @@ import torch
 from cfrec_fast import limits
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped
-from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import InputError
@@ -19,6 +18,7 @@ from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
 from cfrec_fast.models.factor import objectives
 from cfrec_fast.models.factor.implicit_mf import confidence_loss, over_all_pairs
+from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
@@ -257,7 +257,7 @@ def _best_scale(model: ImplicitALS) -> float:
 def _unrest(model: ImplicitALS) -> float:
     scorer = model.scorer(CPU)
     users = scorer.users[torch.arange(0, len(scorer.users), -(-len(scorer.users) // 500))]
-    best = scorer.catalogue().top(users, 2)[0].clamp(min=0)
+    best = scorer.top(users, 2)[0].clamp(min=0)
     change = users.newton_step() - users.vectors
     gap_change = (change * users.head.features[best].diff(dim=1)[:, 0]).sum(1)
     return float(f"{gap_change.nan_to_num().double().square().mean().sqrt() / scorer.unit:.2g}")

@@ -14,9 +14,7 @@ from torch import Tensor, nn
 from cfrec_fast import limits
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
-from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
-from cfrec_fast.adapters.module_refit import ModuleScorer
 from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
@@ -26,10 +24,13 @@ from cfrec_fast.models.base import CPU, Weights
 from cfrec_fast.models.factor import objectives
 from cfrec_fast.models.factor.linearised import ModuleProblems
 from cfrec_fast.models.factor.lookups import Forward
+from cfrec_fast.models.factor.module_scorer import ModuleScorer
+from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.problems import Loss, Problems
-from cfrec_fast.ops.refit import MIXED_MARGIN
+from cfrec_fast.tuning import MIXED_MARGIN
 
 log = logging.getLogger("cfrec_fast")
 
@@ -80,9 +81,6 @@ class TorchModule(Wrapped):
         return self._anatomy.forward(module, side, device)
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
-        folded_in = rows is not Rows.of(self.data, rows.device)
-        if folded_in and self._anatomy.has_user_features:
-            raise InputError("This module looks up features of each user, which histories= cannot give.")
         most = objectives.NEGATIVES if self.is_dot_product else objectives.NETWORK_NEGATIVES
         count, everything = objectives.negatives_each(len(self.data), most), torch.ones(self.data.n_items)
         if self.loss == "bpr":
@@ -92,9 +90,16 @@ class TorchModule(Wrapped):
         else:
             loss = self._labelled(rows.by_user)
         loss = replace(loss, damping=self.damping)
-        if folded_in:  # there is no trained vector for the damping to hold on to
-            loss = replace(loss, penalty=self.penalty + self.damping, damping=0.0)
         return self._problems(self.forward(weights, "user", rows.device), rows.by_user, loss)
+
+    def history_problems(self, trained: Problems, rows: Rows) -> Problems:
+        if self._anatomy.has_user_features:
+            raise InputError("This module looks up features of each user, so no history can be folded in.")
+        problems = super().history_problems(trained, rows)
+        # There is no trained vector for the damping to hold on to.
+        return replace(
+            problems, loss=replace(problems.loss, penalty=self.penalty + self.damping, damping=0.0)
+        )
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
         if not self.states_items:
@@ -121,8 +126,8 @@ class TorchModule(Wrapped):
         chances, pairwise = torch.ones(self.data.n_items), self.loss == "bpr"
         return Training(pairwise, chances, self.negatives, decay=self.penalty, restraint=self.damping)
 
-    def plain_scorer(self, device: torch.device, weights: Weights | None) -> Scorer:
-        scorer = super().plain_scorer(device, weights)
+    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
+        scorer = super().scorer(device, weights)
         return ModuleScorer(scorer.users) if isinstance(scorer.users, ModuleProblems) else scorer
 
     def require_trainer(self) -> None:
@@ -227,7 +232,7 @@ def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
         wrapped.penalty = stated[0]
         if not wrapped.negatives:
             wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
-            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.scorer(CPU))
+            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.users(CPU))
     else:
         log.warning(
             f"The module's weights are far from standing still under weight_decay={weight_decay:g} as an L2 "
@@ -235,14 +240,15 @@ def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
         )
 
 
-def _stands_still(scorer: Scorer) -> bool:
+def _stands_still(everyone: VectorBatch) -> bool:
     """Whether refitting with nothing removed leaves nearly everyone's first item in place.
 
     Refit then needs no anchor, which does harm on the kinks where a converged ReLU network sits.
     """
-    users = scorer.users[torch.arange(0, len(scorer.users), -(-len(scorer.users) // _SAMPLED_USERS))]
-    refitted = replace(users, vectors=scorer.refit(scorer.unit).vectors(users, None))
-    before, after = (scorer.catalogue().top(problems, 1)[0] for problems in (users, refitted))
+    users = everyone[torch.arange(0, len(everyone), -(-len(everyone) // _SAMPLED_USERS))]
+    before, after = (
+        each.top(1)[0] for each in (users, users.at(users.scorer.refit().vectors(users.problems, None)))
+    )
     return float((before != after).float().mean()) <= _MOST_UNREST
 
 

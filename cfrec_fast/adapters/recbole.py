@@ -14,12 +14,12 @@ from torch import Tensor
 from cfrec_fast import limits
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
-from cfrec_fast.adapters.expected_loss import Training
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
 from cfrec_fast.models.factor import objectives
+from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Problems

@@ -9,10 +9,10 @@ import numpy as np
 
 from cfrec_fast import limits
 from cfrec_fast.data import ids
+from cfrec_fast.data.histories import as_histories
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.explain.explainer import Explainer
-from cfrec_fast.explain.histories import as_histories
 from cfrec_fast.models import checks
 
 # Enough shards to share among workers, large enough to fill a GPU's kernels, small enough to lose little.

@@ -39,16 +39,16 @@ def accuracy(model: Model, test: Interactions, n: int = 10, *, relevant: float |
     wanted = np.ones(len(held), bool) if relevant is None else held.values >= relevant
     if not wanted.any():
         raise InputError(f"No held-out value reaches relevant={relevant!r}.")
-    scorer = model.scorer(CPU)
+    everyone = model.users(CPU)
 
     def mse(owners: np.ndarray, rows: np.ndarray, values: np.ndarray) -> float:
-        scores = scorer.users.pair_scores(as_tensor(owners, CPU).long(), as_tensor(rows, CPU)).numpy()
-        return (
-            float(np.square(scores - values, dtype=np.float64).mean()) if data.kind == "ratings" else np.nan
-        )
+        if data.kind != "ratings":
+            return np.nan
+        scores = everyone.pair_scores(as_tensor(owners, CPU).long(), as_tensor(rows, CPU)).numpy()
+        return float(np.square(scores - values, dtype=np.float64).mean())
 
     asked, counts = np.unique(users[wanted], return_counts=True)
-    top = scorer.catalogue().top(scorer.users[as_tensor(asked, CPU)], n)[0].numpy()
+    top = everyone[as_tensor(asked, CPU)].top(n)[0].numpy()
     hits = np.isin(asked[:, None] * data.n_items + top, pairs[wanted]) & (top >= 0)
     discounts = 1 / np.log2(np.arange(n) + 2)
     return Accuracy(

@@ -47,8 +47,10 @@ def look_with_checkpoints(
 
 def _name(claims: Claims, group: Tensor | None, job: Mapping[str, object]) -> str:
     own = claims if group is None else claims[group]
-    parts = {name: part for name, part in vars(own).items() if name not in ("sets", "removed")}
-    return digest([job, group is None, parts, own.sets.length, own.interactions])
+    lists = [(each.length, each.entries()[1]) for each in (own.sets, own.candidates.own) if each is not None]
+    return digest(
+        [job, group is None, own.users, own.item, own.replacement, own.top_n, own.candidates.shared, lists]
+    )
 
 
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

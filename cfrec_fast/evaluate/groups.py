@@ -6,32 +6,33 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.explain.claims import Claims
-from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.users import UserBatch
 
 _WATCHED_ITEMS = 10
 
 
-def share_out(claims: Claims, size: int, scorer: Scorer) -> list[Tensor]:
+def share_out(claims: Claims, size: int, users: UserBatch) -> list[Tensor]:
     """Groups of claims with `size` different sets each. Claims about the same set stay together."""
     if len(claims.users.unique()) == len(claims):
-        return _share_out_distinct(claims, size, scorer)
+        return _share_out_distinct(claims, size, users)
     twins: dict[frozenset[int], list[int]] = {}
-    for position, own in enumerate(claims.interactions.cpu().split(claims.sets.length.tolist())):
+    for position, own in enumerate(claims.interactions(users.data).cpu().split(claims.sets.length.tolist())):
         twins.setdefault(frozenset(own.tolist()), []).append(position)
     families = [torch.tensor(positions, device=claims.users.device) for positions in twins.values()]
-    groups = _share_out_distinct(claims[torch.stack([family[0] for family in families])], size, scorer)
+    firsts = torch.stack([family[0] for family in families])
+    groups = _share_out_distinct(claims[firsts], size, users[firsts])
     return [torch.cat([families[member] for member in group.tolist()]) for group in groups]
 
 
-def _share_out_distinct(claims: Claims, size: int, scorer: Scorer) -> list[Tensor]:
+def _share_out_distinct(claims: Claims, size: int, users: UserBatch) -> list[Tensor]:
     """Share out the claims with a set, keeping apart those where one's set is high on the other's list."""
     with_set = claims.sets.length.nonzero()
     if size == 1:
         return list(with_set)
-    claims = claims[with_set[:, 0]]
-    watched = scorer.catalogue(claims.candidates).top(scorer.users[claims.users], _WATCHED_ITEMS)[0].tolist()
+    claims, users = claims[with_set[:, 0]], users[with_set[:, 0]]
+    watched = users.top(_WATCHED_ITEMS, claims.candidates)[0].tolist()
     removed = (
-        scorer.users.loss.items[claims.interactions].cpu().split(claims.sets.length.tolist())
+        users.items[claims.interactions(users.data)].cpu().split(claims.sets.length.tolist())
         if len(claims)
         else ()
     )

@@ -13,15 +13,16 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.explain.claims import Claims
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.rows import as_tensor
-from cfrec_fast.ops.spans import Spans
-from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.models.users import Candidates
+from cfrec_fast.ops.spans import Lists
+from cfrec_fast.results.columns import column
 
 
 def read_claims(
-    model: Model, explanations: Explanations, candidates: Any, device: torch.device
+    model: Model, table: pa.Table, candidates: Any, device: torch.device
 ) -> tuple[Claims, Interactions | None]:
     """The claims and, if their users were folded in, the histories, with one user for each claim."""
-    table, data = explanations.table, model.data
+    data = model.data
     histories = _histories(table, data)
     users = data.user_rows(table["user"]) if histories is None else np.arange(len(table))
     sizes = pc.list_value_length(table["removed"]).fill_null(0).to_numpy().astype(np.int64)
@@ -31,30 +32,25 @@ def read_claims(
             f"The explanation of user {table['user'][incomplete.argmax()].as_py()!r} has a set but lacks "
             "its item or replacement."
         )
-    removed = _interactions(data if histories is None else histories, users, sizes, table)
+    removed = _positions(data if histories is None else histories, users, sizes, table)
 
-    top_n = (
-        table["top_n"].fill_null(0).to_numpy()
-        if "top_n" in table.column_names
-        else np.zeros(len(table), np.int32)
-    )
+    top_n = column(table, "top_n").fill_null(0).to_numpy()
     limits.check("top_n", int(top_n.max()), least=0)
-    candidates = explanations.candidates if candidates is None else candidates
-    if candidates is None and "restricted" in table.column_names and pc.any(table["restricted"]).as_py():
-        raise InputError(
-            "These explanations were made with candidates=, which their file does not hold. "
-            "Give the same candidates again."
-        )
-    claims = Claims(
-        users=as_tensor(users, device),
-        item=as_tensor(items, device),
-        replacement=as_tensor(replacements, device),
-        top_n=as_tensor(top_n, device),
-        sets=Spans.packed(as_tensor(sizes, device)),
-        removed=as_tensor(removed, device),
-        candidates=model.candidate_rows(candidates),
-    )
-    return claims, histories
+    parts: list[Any] = [as_tensor(each, device) for each in (users, items, replacements, top_n)]
+    parts.append(Lists.packed(as_tensor(sizes, device), as_tensor(removed, device)))
+    return Claims(*parts, candidates=_candidates(table, data, candidates, device)), histories  # type: ignore[misc]
+
+
+def _candidates(table: pa.Table, data: Interactions, shared: Any, device: torch.device) -> Candidates:
+    """`shared` is for the rows that list none of their own."""
+    lists = column(table, "candidates")
+    has_own = lists.is_valid().to_numpy(zero_copy_only=False)
+    rows = None if shared is None else as_tensor(np.unique(data.item_rows(shared)), device)
+    if not has_own.any():
+        return Candidates(rows)
+    lengths = as_tensor(pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64), device)
+    own = Lists.packed(lengths, as_tensor(data.item_rows(pc.list_flatten(lists)), device))
+    return Candidates(rows, own, as_tensor(has_own, device))
 
 
 def _rows_or_missing(data: Interactions, items: pa.ChunkedArray) -> np.ndarray:
@@ -63,8 +59,8 @@ def _rows_or_missing(data: Interactions, items: pa.ChunkedArray) -> np.ndarray:
     return rows
 
 
-def _interactions(data: Interactions, users: np.ndarray, sizes: np.ndarray, table: pa.Table) -> np.ndarray:
-    """Where each removed item stands among the interactions, by one bisection of all histories at once."""
+def _positions(data: Interactions, users: np.ndarray, sizes: np.ndarray, table: pa.Table) -> np.ndarray:
+    """Where each removed item stands in its history, by one bisection of all histories at once."""
     wanted, owners = (
         data.item_rows(pc.list_flatten(table["removed"])),
         np.repeat(np.arange(len(users)), sizes),
@@ -84,16 +80,14 @@ def _interactions(data: Interactions, users: np.ndarray, sizes: np.ndarray, tabl
             f"The explanation of user {user!r} removes item {item!r}, which is not in their history. "
             "Is it for another model?"
         )
-    return low
+    return low - data.offsets[users[owners]]
 
 
 def _histories(table: pa.Table, data: Interactions) -> Interactions | None:
-    if "history" not in table.column_names or table["history"].null_count == len(table):
+    if column(table, "history").null_count:
         return None
-    if table["history"].null_count or "history_values" not in table.column_names:
-        raise InputError(
-            "Folded-in users need both history and history_values, and are verified apart from trained users."
-        )
+    if column(table, "history_values").null_count:
+        raise InputError("Folded-in users need both history and history_values.")
     owners = np.repeat(np.arange(len(table)), pc.list_value_length(table["history"]).to_numpy())
     items = data.item_ids[data.item_rows(pc.list_flatten(table["history"]))]
     values = pc.list_flatten(table["history_values"]).to_numpy()

@@ -7,20 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
+from torch import Tensor
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.checkpoints import look_with_checkpoints
 from cfrec_fast.evaluate.groups import share_out
-from cfrec_fast.evaluate.ownership import check_made_by
+from cfrec_fast.evaluate.ownership import check_made_by, shared_candidates, uses_shared
 from cfrec_fast.evaluate.spread import look_on_cluster
 from cfrec_fast.evaluate.statements import read_claims
 from cfrec_fast.evaluate.verification import Verification
-from cfrec_fast.explain.claims import after_folding_in, after_retraining, look_after_retraining
+from cfrec_fast.explain.claims import Claims, Seen, after_retraining, look_after_retraining
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model, trained
+from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops.native import Device, choose_device
+from cfrec_fast.results.columns import column
 from cfrec_fast.results.explanations import Explanations
 from cfrec_fast.results.reading import read_explanations
 
@@ -33,7 +38,7 @@ def verify(
     model: Model,
     explanations: Any,
     *,
-    protocol: str = "warm",
+    protocol: str | None = None,
     sample: int | None = None,
     group: int = 1,
     seed: int = 0,
@@ -48,8 +53,8 @@ def verify(
     `explanations` may be any table, or file, of `user, item, removed, replacement`. `protocol` is "warm"
     (train on to convergence), "scratch" (replay the training) or "published" (as the original ACCENT code
     does). `sample` checks that many, drawn with `seed`. `group` users share a retraining, and identical sets
-    always do. `steps` overrides the protocol's steps or sweeps. Folded-in users are judged by their own
-    claim: they are folded in again without the set. With a Dask `client`, its workers retrain. With a folder
+    always do. `steps` overrides the protocol's steps or sweeps. A `rescored` claim is judged by the model as
+    it is, on the shorter history. With a Dask `client`, its workers retrain. With a folder
     of `checkpoints`, the same call continues after an interruption.
     """
     look = look_after_retraining if client is None else partial(look_on_cluster, client, device)
@@ -68,22 +73,36 @@ def verify(
         )
     explanations = explanations[indices]
     check_made_by(model, explanations, candidates)
-    claims, histories = read_claims(model, explanations, candidates, device)
+    table, everyone, protocol = explanations.table, model.users(device), protocol or model.protocol
+    known = pc.invert(pc.is_in(table["cause"], pa.array(["unknown_user"]))).to_numpy()
+    judges = np.where(table["claim"].to_numpy() == "rescored", "rescored", protocol)
+    judges = np.where(column(table, "history").is_valid().to_numpy(zero_copy_only=False), "fold-in", judges)
+    shared, is_shared = shared_candidates(explanations, candidates), uses_shared(table)
+    verdicts = [np.zeros(len(table), dtype) for dtype in (int, bool, bool, bool, bool, np.float32, int)]
+    for judge, restricted in sorted(set(zip(judges[known].tolist(), is_shared[known].tolist(), strict=True))):
+        own = np.flatnonzero(known & (judges == judge) & (is_shared == restricted))
+        claims, histories = read_claims(model, table.take(own), shared if restricted else None, device)
+        users = everyone[claims.users] if histories is None else everyone.fold_in(histories)
+        if judge in ("rescored", "fold-in"):
+            before = placebo = claims.look(users.rescored())
+            after = claims.look(users.without(claims.sets))
+        else:
+            before, groups = claims.look(users), share_out(claims, group, users)
+            after, placebo = after_retraining(
+                model, claims, groups, protocol=protocol, steps=steps, look=look
+            )
+        for whole, part in zip(verdicts, _verdicts(claims, users, before, after, placebo), strict=True):
+            whole[own] = part.cpu().numpy()
+    named, group = " and ".join(np.unique(judges)), group if protocol in judges else 1
+    judged: dict[str, Any] = {"explanations": explanations, "fingerprint": model.fingerprint()}
+    return Verification(named, group, indices, table["user"].to_numpy(), *verdicts, **judged)
 
-    scorer = model.scorer(device)
-    if histories is None:
-        problems = scorer.users[claims.users]
-        before = claims.look(scorer, problems)
-        after, placebo = after_retraining(
-            model, claims, share_out(claims, group, scorer), protocol=protocol, steps=steps, look=look
-        )
-    else:
-        problems = model.problems_of(histories, scorer)
-        before = placebo = claims.look(scorer, scorer.fold_in(problems))
-        after, protocol, group = after_folding_in(scorer, problems, claims), "fold-in", 1
 
-    places = claims.top_n.clamp(min=1)
-    has_set = claims.sets.length > 0
+def _verdicts(
+    claims: Claims, users: UserBatch, before: Seen, after: Seen, placebo: Seen
+) -> tuple[Tensor, ...]:
+    """The arrays of a `Verification`."""
+    places, has_set = claims.top_n.clamp(min=1), claims.sets.length > 0
     unfounded = has_set & (before.item_rank >= places)
     if count := int(unfounded.sum()):
         log.warning(
@@ -91,19 +110,14 @@ def verify(
             "counted as not holding."
         )
     fair = has_set & ~unfounded
-    columns = (
+    return (
         claims.sets.length,
         fair & claims.hold(after),
         fair & after.passed,
         fair & (after.item_rank >= places),
         placebo.first != before.first,
         before.lead.nan_to_num(torch.inf, torch.inf),
-        problems.spans.length,
-    )
-    users = explanations.table["user"].to_numpy()
-    judged: dict[str, Any] = {"explanations": explanations, "fingerprint": model.fingerprint()}
-    return Verification(
-        protocol, group, indices, users, *(column.cpu().numpy() for column in columns), **judged
+        users.spans.length,
     )
 
 

@@ -1,18 +1,18 @@
 """Putting explanations to the test: take their sets away, retrain, and see what is recommended then."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.retraining import retrain_each
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.ops.problems import Problems
-from cfrec_fast.ops.spans import Spans
+from cfrec_fast.models.users import Candidates, UserBatch
+from cfrec_fast.ops.spans import Lists
 
 
 class Seen(NamedTuple):
@@ -35,28 +35,24 @@ class Claims:
     item: Tensor
     replacement: Tensor
     top_n: Tensor
-    sets: Spans
-    removed: Tensor
-    """The sets, as indices of interactions."""
-    candidates: Tensor | None
+    sets: Lists
+    """Positions in the histories."""
+    candidates: Candidates
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, which: Tensor) -> Self:
-        names = ("users", "item", "replacement", "top_n", "sets")
-        return replace(self, **{name: getattr(self, name)[which] for name in names})
+        return type(self)(*(part[which] for part in vars(self).values()))
 
-    @property
-    def interactions(self) -> Tensor:
-        return self.removed[self.sets.indices()]
+    def interactions(self, data: Interactions) -> Tensor:
+        return self.sets.within(Rows.of(data, self.users.device).by_user.spans[self.users])
 
-    def look(self, scorer: Scorer, problems: Problems | None = None) -> Seen:
-        problems = scorer.users[self.users] if problems is None else problems
-        top, scores = scorer.catalogue(self.candidates).top(problems, max([2, *self.top_n.tolist()]))
-        pairs = torch.stack([self.item, self.replacement], 1).clamp(min=0)
-        owners = torch.arange(len(self), device=top.device).repeat_interleave(2)
-        old, new = problems.pair_scores(owners, pairs.flatten()).view(-1, 2).T
+    def look(self, users: UserBatch) -> Seen:
+        """`users` has one for each claim."""
+        pairs = Lists.of_padded(torch.stack([self.item, self.replacement], 1).clamp(min=0))
+        top, scores, of_pairs = users.look(max([2, *self.top_n.tolist()]), self.candidates, pairs)
+        old, new = of_pairs.view(-1, 2).T
         rank = (top != self.item[:, None]).cumprod(1).sum(1)
         return Seen(top[:, 0], scores[:, 0] - scores[:, 1], rank, new > old)
 
@@ -75,14 +71,15 @@ def look_after_retraining(
     """For each group, what its users get without its sets. None is the placebo: all users, no removal."""
     members = [claims if group is None else claims[group] for group in groups]
     # A replay of the training with nothing removed would only give the same model again.
-    control = _unrelated_interaction(model, claims) if protocol == "scratch" else claims.removed[:0]
+    control = _unrelated_interaction(model, claims) if protocol == "scratch" else claims.users[:0]
     removals = [
-        control if group is None else own.interactions for group, own in zip(groups, members, strict=True)
+        control if group is None else own.interactions(model.data)
+        for group, own in zip(groups, members, strict=True)
     ]
     return retrain_each(
         model,
         removals,
-        lambda index, scorer: members[index].look(scorer),
+        lambda index, everyone: members[index].look(everyone[members[index].users]),
         protocol=protocol,
         steps=steps,
         device=claims.users.device,
@@ -101,7 +98,7 @@ def after_retraining(
     claims: Claims,
     groups: list[Tensor],
     *,
-    protocol: str = "warm",
+    protocol: str,
     steps: int | None = None,
     look: Callable[..., list[Seen]] = look_after_retraining,
 ) -> tuple[Seen, Seen]:
@@ -114,10 +111,3 @@ def after_retraining(
     for position, column in enumerate(seen if groups else ()):
         column[torch.cat(groups)] = torch.cat([part[position] for part in parts])
     return seen, placebo
-
-
-def after_folding_in(scorer: Scorer, histories: Problems, claims: Claims) -> Seen:
-    """The same for users whom the model never trained on: fold them in afresh without their sets."""
-    absent = torch.zeros_like(histories.loss.items, dtype=torch.bool)
-    absent[claims.interactions] = True
-    return claims.look(scorer, scorer.fold_in(histories, absent))

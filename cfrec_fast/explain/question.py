@@ -1,53 +1,75 @@
 """What is asked about a batch of users, as tensors, and the form in which every method answers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from cfrec_fast import limits
+from cfrec_fast.errors import InputError
+from cfrec_fast.models.audience import Audience
+from cfrec_fast.models.rows import as_tensor
+from cfrec_fast.models.users import ALL_ITEMS, Candidates, UserBatch
 from cfrec_fast.ops.answers import Answers
-from cfrec_fast.ops.catalogue import Catalogue
-from cfrec_fast.ops.problems import Problems
+
+DEFAULT_TOP_N = 10
 
 
 @dataclass(frozen=True)
 class Question:
     """Why is the first item first; or why is `item` in the `top_n`; or why is `target` not first."""
 
-    users: Tensor
-    """Rows of the model's users or, if `folded_in`, of the histories given."""
-    problems: Problems
-    catalogue: Catalogue
-    folded_in: bool = False
+    users: UserBatch
+    candidates: Candidates = ALL_ITEMS
     removable: Tensor | None = None
     """A bool for each of all interactions."""
     item: Tensor | None = None
+    """int32 like `target`. −1 stands for the user's first item."""
     top_n: int | None = None
     target: Tensor | None = None
 
     def __len__(self) -> int:
-        return self.users.shape[0]
+        return len(self.users)
 
     def __getitem__(self, which: Tensor) -> Self:
-        per_user = {
-            name: value[which]
-            for name in ("users", "problems", "item", "target")
-            if (value := getattr(self, name)) is not None
-        }
-        return replace(self, **per_user)
+        names = ("users", "candidates", "item", "target")
+        return replace(
+            self, **{name: part[which] for name in names if (part := getattr(self, name)) is not None}
+        )
 
-    def parts(self, most_users: int, most_interactions: int) -> Iterator[Self]:
-        """Consecutive batches within about these bounds."""
-        spans = self.problems.spans
-        if len(self) == 1 or (len(self) <= most_users and spans.total <= most_interactions):
-            yield self
-            return
-        shares = (spans.length / most_interactions).clamp(min=1 / most_users).double().cumsum(0).long()
-        sizes = shares.unique_consecutive(return_counts=True)[1]
-        for which in torch.arange(len(self), device=self.users.device).split(sizes.tolist()):
-            yield self[which]
+
+def questions_of(
+    audience: Audience, *, item: Any, top_n: Any, target: Any, removable: Any, candidates: Any
+) -> Iterator[tuple[np.ndarray, Question]]:
+    """One question for each kind and length of list that is asked about, and its users' positions."""
+    whole = Question(audience.batch, audience.candidates(candidates), audience.removable(removable))
+    if item is None and top_n is None and target is None:
+        yield np.arange(len(whole)), whole
+        return
+    items = audience.one_each("item", item, audience.data.item_rows)
+    targets = audience.one_each("target", target, audience.data.item_rows)
+    lengths = audience.one_each("top_n", top_n, _list_lengths)
+    lengths[(lengths < 0) & (items >= 0)] = DEFAULT_TOP_N
+    if ((targets >= 0) & (lengths > 0)).any():
+        raise InputError(
+            "target= asks why an item is not first, and item= and top_n= why one is in the list. "
+            "Ask one at a time."
+        )
+    kinds = np.where(targets >= 0, 0, lengths)
+    for kind in np.unique(kinds).tolist() or [-1]:
+        own = np.flatnonzero(kinds == kind)
+        question = whole if len(own) == len(whole) else whole[as_tensor(own, audience.device)]
+        named = as_tensor((items if kind else targets)[own].astype(np.int32), audience.device)
+        if kind >= 0:
+            question = replace(question, item=named, top_n=kind) if kind else replace(question, target=named)
+        yield own, question
+
+
+def _list_lengths(given: Any) -> np.ndarray:
+    return np.array([limits.check("top_n", each) for each in np.atleast_1d(given).tolist()], int)
 
 
 @dataclass
@@ -56,22 +78,23 @@ class Outcome:
     """int32 item rows like `replacement`, and −1 where there is none."""
     replacement: Tensor
     answers: Answers
-    certified: Tensor | None = None
+    details: dict[str, Tensor] = field(default_factory=dict)
+    """Further columns of the result, by their names there. What is NaN, or an integer 0, is unknown."""
+
+    @classmethod
+    def unanswered(cls, question: Question, item: Tensor, max_size: int) -> Self:
+        return cls(item, torch.full_like(item, -1), Answers.empty(question.users.spans, max_size))
 
     def __getitem__(self, which: Tensor) -> "Outcome":
-        return Outcome(self.item[which], self.replacement[which], self.answers[which])
+        details = {name: column[which] for name, column in self.details.items()}
+        return Outcome(self.item[which], self.replacement[which], self.answers[which], details)
 
     def replace(self, which: Tensor, others: "Outcome") -> None:
         self.replacement[which] = others.replacement
         self.answers.replace(which, others.answers)
+        for name, column in others.details.items():
+            self.details.setdefault(name, column.new_zeros(len(self.item)))[which] = column
 
 
 def item_in_slot(items: Tensor, answers: Answers) -> Tensor:
     return items.gather(1, answers.slot.long().unsqueeze(1)).view(-1)
-
-
-def newcomers(items: Tensor, known: Tensor) -> Tensor:
-    """Which of each user's `items` are not among that user's `known` ones."""
-    known = known.sort().values
-    nearest = known.gather(1, torch.searchsorted(known, items).clamp(max=known.shape[1] - 1))
-    return (nearest != items) & (items >= 0)

@@ -1,9 +1,8 @@
-"""What every model offers. Its only job towards the explainers is to state its user and item problems."""
+"""What can recommend. Towards the layers above, a model's one job is to give its users as a `UserBatch`."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,13 +13,31 @@ from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
-from cfrec_fast.models.factor.scorer import Recommendations, Scorer
+from cfrec_fast.models.audience import Audience
 from cfrec_fast.models.fingerprint import fingerprint
-from cfrec_fast.models.rows import Rows, Side, as_tensor
-from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.models.rows import as_tensor
+from cfrec_fast.models.users import UserBatch
+from cfrec_fast.ops.spans import Lists
 
 Weights = Mapping[str, Tensor]
 CPU = torch.device("cpu")
+
+
+class Recommendations(NamedTuple):
+    """Item IDs and scores, best first. Where a user runs out of items, the ID is None and the score −∞."""
+
+    items: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, data: Interactions, rows: Tensor, scores: Tensor, *, single: bool) -> "Recommendations":
+        places, values = rows.cpu().numpy(), scores.cpu().numpy()
+        filled = (places >= 0).any(0) | (len(places) == 0)
+        places, values = places[:, filled], values[:, filled]
+        items = data.item_ids[places]
+        if (places < 0).any():
+            items = np.where(places < 0, None, items.astype(object))
+        return cls(items[0], values[0]) if single else cls(items, values)
 
 
 class Retrainer(NamedTuple):
@@ -47,23 +64,19 @@ class Resident:
 class Model(ABC):
     kind: ClassVar[str]
     """The model's name in files and on the command line."""
-    converged: bool = True
-    """If not, refit measures a removal's effect against the trained vector as though that were optimal."""
-    sampled: ClassVar[bool] = False
-    """Trained by MCMC: the weights are an average, and the optimum of no loss."""
+    protocol: ClassVar[str] = "warm"
+    """What `verify` retrains by, unless told otherwise."""
     continued_protocol: ClassVar[str] = "warm"
     """The protocol that trains on from where training stopped."""
+    influence_steps: ClassVar[int | None] = None
+    """The paper's T2 for data-based influence. None takes as many as that protocol does."""
     replayable: bool = False
     """Whether `fit` gave the weights, so that the settings can give them again."""
-    margins: tuple[float, float] | None = None
-    """Refit's margins, for a model whose retraining is less predictable than usual. See `Refit.margins`."""
-    states_items: bool = True
-    """Whether `item_problems` gives any. If not, the paper's methods take the user's block alone."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
     _simplified: Resident
-    _scorer: Scorer | None = None
+    _everyone: UserBatch | None = None
     _fingerprint: str | None = None
 
     @property
@@ -75,16 +88,21 @@ class Model(ABC):
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]: ...
 
     @abstractmethod
-    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
-        """Every user's vector against the items. `weights` are on the rows' device."""
+    def users(self, device: torch.device, weights: Weights | None = None) -> UserBatch:
+        """All of the model's users, under its own weights or under retrained ones."""
 
-    @abstractmethod
-    def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
-        """The same with the sides swapped, or None if the model cannot say how its items would move."""
-
-    @abstractmethod
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
         """Retrains all parameters. `steps` overrides the protocol's own number of steps or sweeps."""
+        raise InputError(
+            f"{type(self).__name__} cannot be retrained, so only rescored claims can be checked."
+        )
+
+    def retrained_users(self, weights: Weights, dropped: Tensor) -> UserBatch:
+        """All users under the weights of a retraining that lacked the interactions of this mask."""
+        everyone, lacking = self.users(dropped.device, weights), dropped.nonzero()[:, 0]
+        owners = everyone.spans.owners_of(lacking)
+        sizes = owners.bincount(minlength=len(everyone))
+        return everyone.without(Lists.packed(sizes, lacking - everyone.spans.begin[owners]))
 
     @property
     def data(self) -> Interactions:
@@ -101,7 +119,7 @@ class Model(ABC):
         return {name: tensor.to(device) for name, tensor in trained(self)._weights.items()}
 
     def simplify(self, weights: Weights) -> Weights:
-        """Weights that state the same user and item problems at less cost."""
+        """Weights that give the same scores at less cost."""
         return weights
 
     def scoring_weights(self, device: torch.device) -> Weights:
@@ -115,50 +133,14 @@ class Model(ABC):
             {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
         )
         self._simplified = Resident(self.simplify(self._weights))
-        self._scorer = self._fingerprint = None
+        self._everyone = self._fingerprint = None
         self.replayable = False
         return self
 
-    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
-        """For the model's own weights, or for retrained ones."""
-        return Scorer(self.user_problems(weights or self.scoring_weights(device), Rows.of(self.data, device)))
-
-    def problems_of(self, histories: Interactions, scorer: Scorer) -> Problems:
-        """The problems of users that the model was not trained on, for `scorer.fold_in` to give vectors."""
-        rows = Rows(histories, scorer.users.device)
-        loss = self.loss_like(scorer.users.loss, rows.by_user)
-        if loss is None:
-            return self.user_problems(self.scoring_weights(rows.device), rows)
-        return replace(scorer.users, spans=rows.by_user.spans, loss=loss)
-
-    def loss_like(self, usual: Loss, side: Side) -> Loss | None:
-        """The users' loss on other rows. A model that states it spares each fold-in a pass over all items."""
-        return None
-
-    def item_side(self, device: torch.device) -> Problems | None:
-        return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
-
-    def item_adaptation(self, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
-        """Each rating's leverage and each item's variance, where the model has them; see `Refit`."""
-        weights, rows = self.scoring_weights(device), Rows.of(self.data, device)
-        items = item_leverage = item_variance = None
-        for piece in rows.in_pieces() if self.states_items else ():
-            side = piece.by_item
-            if items is not None and (loss := self.loss_like(items.loss, side)):
-                items = replace(items, spans=side.spans, loss=loss)
-            elif (items := self.item_problems(weights, piece)) is None:
-                break
-            if item_leverage is None:
-                item_leverage = torch.empty_like(rows.by_user.values)
-                if items.is_quadratic and items.loss.precision is None:
-                    item_variance = item_leverage.new_zeros(len(items))
-            assert side.source is not None
-            items.leverage(side.source, item_leverage, item_variance)
-        return item_leverage, item_variance
-
-    def _own_scorer(self) -> Scorer:
-        self._scorer = self._scorer or self.scorer(CPU)
-        return self._scorer
+    def _own_users(self) -> UserBatch:
+        if self._everyone is None:
+            self._everyone = self.users(CPU)
+        return self._everyone
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
         """The score of each user for the item at the same position. One user or one item goes with all."""
@@ -168,17 +150,15 @@ class Model(ABC):
                 f"predict takes pairs, but got {len(user_rows):,} users and {len(item_rows):,} items."
             )
         owners, rows = torch.broadcast_tensors(as_tensor(user_rows, CPU), as_tensor(item_rows, CPU))
-        return self._own_scorer().users.pair_scores(owners, rows).numpy()
+        return self._own_users().pair_scores(owners, rows).numpy()
 
-    def recommend(self, users: Any, n: int = 10, candidates: Any = None) -> Recommendations:
+    def recommend(
+        self, users: Any = None, n: int = 10, candidates: Any = None, *, histories: Any = None
+    ) -> Recommendations:
         """Each user's n best items among those they have not had, and among `candidates` if given."""
-        scorer = self._own_scorer()
-        catalogue = scorer.catalogue(self.candidate_rows(candidates))
-        top = catalogue.top(scorer.users[as_tensor(self.data.user_rows(users), CPU)], limits.check("n", n))
+        audience = Audience(self._own_users(), users, histories, [candidates]).all_known()
+        top = audience.batch.top(limits.check("n", n), audience.candidates(candidates))
         return Recommendations.of(self.data, *top, single=np.isscalar(users))
-
-    def candidate_rows(self, candidates: Any) -> Tensor | None:
-        return None if candidates is None else as_tensor(self.data.item_rows(candidates), CPU)
 
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors and the description that make up the model file."""
@@ -202,7 +182,7 @@ class Model(ABC):
         storage.write(path, *self.stored())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_scorer": None}
+        return {**vars(self), "_everyone": None}
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())

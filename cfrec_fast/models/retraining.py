@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cfrec_fast import progress
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops import native
 
 Result = TypeVar("Result")
@@ -23,13 +23,13 @@ _MOST_ABREAST = 512
 def retrain_each(
     model: Model,
     removals: Sequence[Tensor],
-    look: Callable[[int, Scorer], Result],
+    look: Callable[[int, UserBatch], Result],
     *,
     protocol: str,
     steps: int | None,
     device: torch.device,
 ) -> list[Result]:
-    """Retrain once without each tensor of interactions, and give look(its position, the retrained model)."""
+    """Retrain once without each tensor of interactions, and give look(its position, all users afterwards)."""
     retrainer = model.retrainer(protocol, steps, device)
     on_cpu = device.type == "cpu"
     abreast = (
@@ -41,9 +41,8 @@ def retrain_each(
         dropped = torch.zeros(len(own), len(model.data), dtype=torch.bool, device=device)
         for mask, removal in zip(dropped, own, strict=True):
             mask[removal] = True
-        return [
-            look(first + i, model.scorer(device, weights)) for i, weights in enumerate(retrainer.run(dropped))
-        ]
+        retrained = map(model.retrained_users, retrainer.run(dropped), dropped)
+        return [look(position, everyone) for position, everyone in enumerate(retrained, first)]
 
     def run_alone(first: int) -> list[Result]:
         with native.single_threaded(), native.stopped_by(over):

@@ -27,20 +27,19 @@ class Side(NamedTuple):
 
 
 class Rows:
-    def __init__(self, data: Interactions, device: torch.device) -> None:
-        self.device = device
-        self.shape = (data.n_users, data.n_items)
-        offsets, items, values = (
-            as_tensor(array, device) for array in (data.offsets, data.items, data.values)
-        )
-        self.by_user = Side(Spans.of_offsets(offsets), items, values)
+    def __init__(self, by_user: Side, n_items: int) -> None:
+        self.by_user, self.device = by_user, by_user.others.device
+        self.shape = (len(by_user.spans), n_items)
 
     @classmethod
     def of(cls, data: Interactions, device: torch.device) -> "Rows":
         """Shared by all who work on this data, for as long as it lives."""
         on_devices = _KNOWN.setdefault(data, {})
         if device not in on_devices:
-            on_devices[device] = cls(data, device)
+            offsets, items, values = (
+                as_tensor(each, device) for each in (data.offsets, data.items, data.values)
+            )
+            on_devices[device] = cls(Side(Spans.of_offsets(offsets), items, values), data.n_items)
         return on_devices[device]
 
     @property

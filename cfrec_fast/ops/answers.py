@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cfrec_fast.ops.spans import Spans
+from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
 
 
@@ -56,21 +56,12 @@ class Answers:
         return vars(self)
 
     @property
-    def sets(self) -> Spans:
-        return Spans(self.room, self.size.long())
-
-    def interactions(self, histories: Spans) -> Tensor:
-        """The sets end to end, as indices into the array that `histories` span."""
-        sets = self.sets
-        owners = sets.owners()
-        positions = self.removed.index_select(0, sets.indices(owners))
-        return histories.begin.index_select(0, owners).add_(positions)
+    def sets(self) -> Lists:
+        return Lists(Spans(self.room, self.size.long()), self.removed)
 
     def replace(self, which: Tensor, others: "Answers") -> None:
         """Give these users the `others`' answers."""
-        self.removed[Spans(self.room[which], others.size.long()).indices()] = others.removed[
-            others.sets.indices()
-        ]
+        self.removed[Spans(self.room[which], others.size.long()).indices()] = others.sets.entries()[1]
         for name in ("size", "slot", "lead", "status"):
             getattr(self, name)[which] = getattr(others, name)
 

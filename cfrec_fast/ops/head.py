@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.ops.kernels import round_up
-
-KINK_BAND = 5e-6
-"""ReLU's slope is ½ this close to zero. The narrowest band in which float32 gives float64's sets."""
+from cfrec_fast.tuning import KINK_BAND
 
 
 def pad(tensor: Tensor, *multiples: int, value: float = 0.0) -> Tensor:

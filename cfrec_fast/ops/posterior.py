@@ -11,8 +11,6 @@ from torch import Tensor
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Problems
 
-NO_SAMPLES = dict.fromkeys(("samples", "sample_bias", "readout", "prior_means"))
-
 
 @dataclass(frozen=True)
 class Posterior:
@@ -24,6 +22,8 @@ class Posterior:
 
     head: Head
     """Of the posterior mean. Each sample's items are regressed on its features, which averages out noise."""
+    feedback: float
+    """By this factor the items' response lengthens each move."""
     mean: float
     spread: float
     sweeps: int
@@ -43,6 +43,10 @@ class Posterior:
         return 0.45 * self.spread / self.sweeps**0.5
 
     @cached_property
+    def without_feedback(self) -> "Posterior":
+        return replace(self, feedback=1.0)
+
+    @cached_property
     def _deviation(self) -> Tensor:
         """θ = the typical user's prior mean + deviation·φ gives φ the penalty 1."""
         return (self.noise / self.user_precision).sqrt().double() / self.spread
@@ -53,7 +57,7 @@ class Posterior:
 
     @cached_property
     def tables(self) -> dict[str, Tensor]:
-        own = self.head.features.double()
+        own = (self.head.features / self.feedback).double()
         regression = torch.linalg.pinv(own.T @ own, hermitian=True, rtol=1e-10) @ own.T
         features, biases = [], []
         for item, centre, deviation in zip(

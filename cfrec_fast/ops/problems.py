@@ -1,5 +1,6 @@
 """A batch of user problems, or of item problems (csrc/core/problem.h), and the kernels on their blocks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -72,6 +73,19 @@ class Problems:
     def arguments(self) -> dict[str, Any]:
         return {"vectors": self.vectors, **self.spans.arguments, **self.head.arguments, **self.loss.arguments}
 
+    @property
+    def sample_arguments(self) -> dict[str, Any]:
+        """Only a posterior has samples."""
+        return dict.fromkeys(("samples", "sample_bias", "readout", "prior_means"))
+
+    def natively(self, items: Tensor) -> Iterator[tuple[Tensor | slice, "Problems", Tensor]]:
+        """Groups of these problems as the kernels take them, and where their `items` stand in the head."""
+        yield slice(None), self, items
+
+    def pair_head(self, owners: Tensor, rows: Tensor) -> tuple[Head, Tensor]:
+        """A head as the kernels take it, and the row there of each of these pairs."""
+        return self.head, rows
+
     def scores(self) -> Tensor:
         """The score of every row. Rows outside the spans are left undefined, here and in `jacobians`."""
         scores = torch.empty_like(self.loss.target)
@@ -92,6 +106,19 @@ class Problems:
         loss = Loss(rows[order].int(), self.vectors.new_zeros(len(rows)), penalty=0.0)
         scores = Problems(self.vectors[distinct], Spans.packed(counts), self.head, loss).scores()
         return torch.empty_like(scores).index_copy_(0, order, scores)
+
+    def score_all(self, count: int, among: Tensor | None) -> Tensor:
+        """[vectors, count]: the scores for the first rows of the features, at least for those `among`."""
+        if self.head.widths:
+            return self.score_by_pairs(count, among)
+        return torch.addmm(self.head.bias[:count], self.vectors, self.head.features[:count].T)
+
+    def score_by_pairs(self, count: int, among: Tensor | None) -> Tensor:
+        rows = torch.arange(count, device=self.device) if among is None else among
+        owners = torch.arange(len(self), device=self.device).repeat_interleave(len(rows))
+        scores = self.vectors.new_empty(len(self), count)
+        scores[:, rows] = self.pair_scores(owners, rows.repeat(len(self))).view(len(self), len(rows))
+        return scores
 
     def grams(self, out: Tensor) -> None:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""

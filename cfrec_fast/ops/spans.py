@@ -49,3 +49,56 @@ class Spans:
         shift = self.begin - Spans.packed(self.length).begin
         shifts = shift.index_select(0, self.owners() if owners is None else owners)
         return shifts.add_(torch.arange(shifts.shape[0], device=shifts.device))
+
+    def sums(self, values: Tensor) -> Tensor:
+        """Of `values`, which hold the spans end to end. Unlike `index_add`, it is reproducible on a GPU."""
+        return torch.segment_reduce(values, "sum", lengths=self.length, unsafe=True)
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list for each of a batch, such as the positions in a history that are removed."""
+
+    spans: Spans
+    values: Tensor
+
+    @classmethod
+    def packed(cls, length: Tensor, values: Tensor) -> Self:
+        return cls(Spans.packed(length), values)
+
+    @classmethod
+    def of_padded(cls, matrix: Tensor) -> Self:
+        """From rows that end in −1."""
+        begin = torch.arange(len(matrix), device=matrix.device) * matrix.shape[1]
+        return cls(Spans(begin, (matrix >= 0).sum(1)), matrix.flatten())
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, which: Tensor) -> "Lists":
+        return Lists(self.spans[which], self.values)
+
+    @property
+    def length(self) -> Tensor:
+        return self.spans.length
+
+    def entries(self) -> tuple[Tensor, Tensor]:
+        """All lists end to end: which list each entry is in, and its value."""
+        owners = self.spans.owners()
+        return owners, self.values.index_select(0, self.spans.indices(owners))
+
+    def within(self, histories: Spans) -> Tensor:
+        """For lists of positions in `histories`: all of them, as indices into the array that those span."""
+        owners, positions = self.entries()
+        return histories.begin.index_select(0, owners).add_(positions)
+
+    def mask(self, histories: Spans) -> Tensor:
+        """For the same: whether each entry of the histories, end to end, is named."""
+        named = torch.zeros(histories.total, dtype=torch.bool, device=self.values.device)
+        return named.index_fill_(0, self.within(Spans.packed(histories.length)), True)
+
+
+def pieces(costs: Tensor, budget: float) -> tuple[Tensor, ...]:
+    """Consecutive groups of positions, each of which costs about `budget` at most."""
+    sizes = (costs.double().cumsum(0) // budget).unique_consecutive(return_counts=True)[1]
+    return torch.arange(len(costs), device=costs.device).split(sizes.tolist() or [0])

@@ -11,4 +11,11 @@ class Status(IntEnum):
     no_candidates = 4
     failed = 5
     at_limit = 6
-    """No set, and the search was stopped by `max_size`. Results show it as `none`, with that cause."""
+    """The kernels' last. Results show this and the rest as one of the above, with a cause."""
+    impossible = 7
+    nothing_removable = 8
+    short_history = 9
+    not_in_list = 10
+    target_unavailable = 11
+    already_first = 12
+    unknown_user = 13

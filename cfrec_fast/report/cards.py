@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cfrec_fast import limits
-from cfrec_fast.errors import CfrecError, InputError
+from cfrec_fast.errors import CfrecError
 from cfrec_fast.evaluate.ownership import uses_shared
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.models.base import Model
@@ -58,7 +58,9 @@ def cards(model: Model, why: Explanations, shared: Any, device: str) -> Iterator
     def explainer(claim: str) -> Explainer:
         # The bars show the method's own influence, unless that needs retrainings.
         method = why.settings.get("method")
-        return Explainer(model, method if method in ("accent", "fia") else "refit", device=device)
+        return Explainer(
+            model, method if method in ("accent", "fia") else "refit", claim=claim, device=device
+        )
 
     narrator, words = Narrator(model.data), why.words()
     amounts = iter(
@@ -74,8 +76,9 @@ def cards(model: Model, why: Explanations, shared: Any, device: str) -> Iterator
             n = min((row.top_n or 1) + 20, limits.LIMITS["n"])
             card.history_length = len(model.data.history(row.user))
             card.before = _ranking(row, model.recommend(row.user, n, allowed).items)
-            with suppress(InputError):  # Not every model can estimate, and the page does without.
+            with suppress(CfrecError):  # Not every model can estimate, and the page does without.
                 estimator = explainer(row.claim)
+                card.before = _ranking(row, estimator.what_if(row.user, [], n, allowed).items)
                 card.after = _ranking(row, estimator.what_if(row.user, row.removed, n, allowed).items)
                 _weigh(card.members, _influences(estimator, row))
         yield card
@@ -90,16 +93,9 @@ def _weigh(members: list[Member], influences: np.ndarray) -> None:
 
 def _influences(explainer: Explainer, why: Explanation) -> np.ndarray:
     """Of each member of the set on the item's lead over its replacement."""
-    pair, data = [why.item, why.replacement], explainer.model.data
-    with suppress(CfrecError):  # An average of MCMC samples has no gradient, for one.
-        places = data.item_rows(data.history(why.user)).searchsorted(data.item_rows(why.removed))
-        return np.subtract(*explainer.influence(why.user, pair))[places]
-
-    def lead(removed: list[Id]) -> float:
-        items, scores = explainer.what_if(why.user, removed, n=2, candidates=pair)
-        return float(scores[0] - scores[-1]) * (1 if str(items[0]) == str(why.item) else -1)
-
-    return lead([]) - np.array([lead([item]) for item in why.removed])
+    data = explainer.model.data
+    places = data.item_rows(data.history(why.user)).searchsorted(data.item_rows(why.removed))
+    return np.subtract(*explainer.influence(why.user, [why.item, why.replacement]))[places]
 
 
 def _ranking(why: Explanation, items: np.ndarray) -> list[Ranked]:

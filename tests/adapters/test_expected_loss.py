@@ -1,6 +1,6 @@
-"""The moves of adapters/expected_loss.py, against the loss over all pairs written out in float64."""
+"""The moves of the expected loss, against the loss over all pairs written out in float64."""
 
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +9,16 @@ from torch.autograd.functional import hessian, jacobian
 from torch.nn.functional import softplus
 
 import cfrec_fast as cf
-from cfrec_fast.adapters import expected_loss
-from cfrec_fast.adapters.expected_loss import ExpectedLoss, Training
-from cfrec_fast.adapters.expected_refit import ExpectedRefit
+from cfrec_fast import tuning
+from cfrec_fast.counterfactual.goal import Goal
+from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
+from cfrec_fast.counterfactual.vector.expected_loss import ExpectedLoss
+from cfrec_fast.explain.loop import grow_and_prune
+from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows
+from cfrec_fast.models.users import ALL_ITEMS
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.status import Status
@@ -38,7 +43,10 @@ class Case:
         self.training = Training(chances=1 + torch.rand(data.n_items, generator=generator), **options)
         side, head = Rows.of(data, device).by_user, Head.dot(features.to(device), bias.to(device))
         self.problems = Problems(vectors.to(device), side.spans, head, Loss(side.others, side.values, 0.0))
-        self.catalogue, self.loss = Scorer(self.problems).catalogue(), ExpectedLoss(self.training, side)
+        self.users, self.loss = (
+            VectorBatch.of(data, self.problems, Scorer(self.problems), None),
+            ExpectedLoss(self.training, side),
+        )
 
     def objective(self, user, vector, present, drawn):
         """Of the history, `present` weighs the positives, and `drawn` the chances of being a negative."""
@@ -62,7 +70,7 @@ class Case:
 
         system, decay = hessian(objective, vector), training.decay + training.decay_share * len(removed)
         system += (training.restraint + training.adam_restraint * (system.diag() - decay).sqrt()).diag()
-        step = -expected_loss._GAIN * system.inverse()
+        step = -tuning.SAMPLING_GAIN * system.inverse()
         return hessian(objective, (vector, removed))[1][0] @ step, jacobian(objective, vector) @ step
 
 
@@ -71,7 +79,8 @@ class Case:
 def test_moves_and_drift(training, items, tolerance, device):
     case = Case(TRAININGS[training], torch.device(device), items)
     users = [7, 0, int(np.diff(case.data.offsets).argmax())]
-    ours = case.loss.expand(case.problems[torch.tensor(users, device=device)], case.catalogue)
+    batch = case.users[torch.tensor(users, device=device)]
+    ours = case.loss.expand(batch.problems, batch.top(tuning.HARD_NEGATIVES)[0])
     moves, drift = zip(*map(case.expected, users), strict=True)
     for found, expected in zip(ours, (torch.cat(moves), torch.stack(drift)), strict=True):
         assert (found.cpu() - expected).norm() < tolerance * expected.norm()
@@ -79,19 +88,22 @@ def test_moves_and_drift(training, items, tolerance, device):
 
 def test_a_found_set_also_wins_after_the_drift(device):
     case = Case(TRAININGS["pointwise"], torch.device(device))
-    refit = ExpectedRefit(margins=(0.01, 0.0), loss=case.loss, catalogue=case.catalogue)
-    problems, (pool, _) = case.problems, case.catalogue.top(case.problems, 48)
-    removable = problems.loss.items % 5 > 0
-    answers, moved, _ = refit.search(problems, pool, k=5, max_size=20, caution=1.0, removable=removable)
-    absent = torch.zeros_like(removable).index_fill_(0, answers.interactions(problems.spans), True)
-    assert not (absent & ~removable).any()
-    torch.testing.assert_close(moved, refit.vectors(problems, absent))
+    model = SimpleNamespace(
+        data=case.data, margins=(0.01, 0.0), states_items=False, training=lambda: case.training
+    )
+    users, refit = case.users, ExpectedRefit(model, case.users)
+    pool, removable = users.top(48)[0], users.items % 5 > 0
+    goal = Goal(users, ALL_ITEMS, removable, pool, k=5, max_size=20, caution=1.0)
+    answers, _, after, _ = grow_and_prune(goal, refit.proposer(goal))
+    assert removable[answers.sets.within(users.spans)].all()
+    moved = after.problems.vectors
+    torch.testing.assert_close(moved, refit.without(users, answers.sets).problems.vectors)
 
     replacement = pool.gather(1, answers.slot.long()[:, None])
     found, weak = (answers.status == status for status in (Status.found, Status.weak))
     wins, wins_after_drift = (
-        (case.catalogue.top(replace(problems, vectors=vectors), 1)[0] == replacement)[:, 0]
-        for vectors in (moved, moved + case.loss.expand(problems, case.catalogue).drift)
+        (users.at(vectors).top(1)[0] == replacement)[:, 0]
+        for vectors in (moved, moved + refit.expand(users).drift)
     )
     assert found.sum() >= 5 and wins[found | weak].all() and wins_after_drift[found].all()
     assert not wins_after_drift[weak].all()

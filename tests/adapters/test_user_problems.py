@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cfrec_fast.explain.influence import UserInfluence
-from cfrec_fast.explain.question import Question
+from cfrec_fast.counterfactual.vector.influence import solve_influence
+from cfrec_fast.models.factor.scorer import dot_schedules
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
-from cfrec_fast.ops.refit import Refit
+from cfrec_fast.ops.refit import Margin, Refit
 from cfrec_fast.ops.spans import Spans
 
 ITEMS, SIZE, LENGTHS = 60, 8, [9, 21]
@@ -93,7 +93,7 @@ def test_influence(case):
     device, vector = case.problems.device, case.vectors[0]
     first = torch.tensor([0], device=device)
     items = torch.tensor([[3, 4]], dtype=torch.int32, device=device)
-    influence = UserInfluence(None, device)(Question(first, case.problems[first], None), items)
+    influence = solve_influence(case.problems[first], items, case.problems.loss.penalty_share)
     pulls = torch.stack([case.gradient(0, vector, [j]) - case.gradient(0, vector) for j in range(LENGTHS[0])])
     close(influence.view(2, -1), case.features[3:5] @ torch.linalg.solve(case.system(0, vector), pulls.T))
 
@@ -102,18 +102,26 @@ def test_influence(case):
 def test_refit_without_some(case, anchored):
     absent = torch.zeros(sum(LENGTHS), dtype=torch.bool, device=case.problems.device)
     absent[[2, 5, LENGTHS[0] + 7]] = True
-    moved = Refit(anchored=anchored).vectors(case.problems, absent)
+    moved = Refit(dot_schedules(case.problems), anchored=anchored).vectors(case.problems, absent)
     for user, removed in enumerate(([2, 5], [7])):
         close(moved[user], case.refit(user, removed, anchored), 5e-3)  # after a fixed number of steps
 
 
 def test_search_reports_the_true_lead(case):
     pool = (case.vectors @ case.features.T + case.bias).topk(12).indices
-    answers, _, _ = Refit(anchored=True).search(
-        case.problems, pool.int().to(case.problems.device), k=5, max_size=10, caution=1.0, removable=None
+    answers, _, _ = Refit(dot_schedules(case.problems), anchored=True).search(
+        case.problems,
+        pool=pool.int().to(case.problems.device),
+        k=5,
+        max_size=10,
+        margin=Margin(0.002),
+        removable=None,
+        subject=None,
+        temperature=0.03,
+        overshoot=0.0,
     )
     assert (answers.size > 0).all()
-    for user, removed in enumerate(answers.removed[answers.sets.indices()].split(answers.size.tolist())):
+    for user, removed in enumerate(answers.sets.entries()[1].split(answers.size.tolist())):
         best = (case.features @ case.refit(user, removed.tolist(), True) + case.bias)[pool[user]].topk(2)
         assert best.indices[0] == int(answers.slot[user]) > 0
         close(answers.lead[user], best.values[0] - best.values[1], 3e-3)

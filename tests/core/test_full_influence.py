@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import cfrec_fast as cf
+from cfrec_fast.counterfactual.vector import full_influence
 from cfrec_fast.errors import CfrecError, InputError
-from cfrec_fast.explain import full_influence
 from cfrec_fast.ops import native
 from oracle import Oracle, iterative_greedy
 from oracle_cases import Shape, answers_of, random_model

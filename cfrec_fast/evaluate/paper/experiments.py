@@ -18,8 +18,8 @@ from cfrec_fast.evaluate.comparison import compare
 from cfrec_fast.evaluate.paper.plan import Setting, Study
 from cfrec_fast.evaluate.verification import Verification
 from cfrec_fast.evaluate.verify import verify
-from cfrec_fast.explain.custom import InfluenceFunction
 from cfrec_fast.explain.explainer import Explainer
+from cfrec_fast.explain.paper.custom import InfluenceFunction
 from cfrec_fast.identity import digest, release
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model

@@ -11,8 +11,9 @@ from torch import Tensor
 from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks
-from cfrec_fast.models.base import Model, Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm_average import ScoreAverage
 from cfrec_fast.models.factor.fm_data import SIDES, chain_data, feature_tensors, user_loadings
 from cfrec_fast.models.factor.stars import Scale
@@ -31,7 +32,7 @@ _FEEDBACK = 1.25
 moves a gap 1.1 to 1.9 times as far as refit in them does, which lets third items overtake."""
 
 
-class FM(Model):
+class FM(FactorModel):
     """Scores are the posterior mean over `sweeps` sweeps, which follow `burn_in` discarded ones.
 
     The penalties and the noise are sampled too, so there is nothing to tune. `samples` evenly spaced
@@ -39,9 +40,9 @@ class FM(Model):
     """
 
     kind = "fm"
+    influence_steps = 20
     continued_protocol = "continued"
-    sampled = True
-    margins = (0.0, 0.15)  # the least lead is the posterior's own; the share covers a weaker feedback
+    states_items = False
 
     def __init__(
         self, dim: int = 8, seed: int = 0, *, sweeps: int = 2000, burn_in: int = 200, samples: int = 100
@@ -87,21 +88,26 @@ class FM(Model):
         parts = vectors, rows.by_user.spans, head, Loss(rows.by_user.others, rows.by_user.values, 0.0)
         if not (samples := _under("samples", weights)):  # a retrained chain keeps none
             return Problems(*parts)
-        known = rows is Rows.of(self.data, rows.device)  # users who are folded in never moved the items
         posterior = Posterior(
-            # Regressed on features that are so much smaller, each move comes out so much larger.
-            replace(head, features=head.features / _FEEDBACK) if known else head,
+            head,
+            _FEEDBACK,
             float(weights["mean"]),
             float(weights["spread"]),
             self.sweeps,
             **samples,
             loadings=user_loadings(weights, self.data.n_users),
         )
-        users = torch.arange(len(vectors), device=rows.device) if known else None
+        users = torch.arange(len(vectors), device=rows.device)
         return SampledProblems(*parts, posterior, users)
 
-    def item_problems(self, weights: Weights, rows: Rows) -> None:
-        return None
+    def history_problems(self, trained: Problems, rows: Rows) -> Problems:
+        """Users who are folded in never moved the items, and have no features."""
+        assert isinstance(trained, SampledProblems)
+        loss, posterior = (
+            Loss(rows.by_user.others, rows.by_user.values, 0.0),
+            trained.posterior.without_feedback,
+        )
+        return replace(trained, spans=rows.by_user.spans, loss=loss, posterior=posterior, users=None)
 
     def fit(
         self,

@@ -43,7 +43,7 @@ def _spaced(count: int, most: int, device: torch.device) -> Tensor:
 def favourites(scorer: Scorer) -> Tensor:
     """The top item of a fixed sample of users. Training has settled when more of it leaves these alone."""
     users = scorer.users
-    return scorer.catalogue().top(users[_spaced(len(users), _SAMPLED_USERS, users.device)], 1)[0][:, 0]
+    return scorer.top(users[_spaced(len(users), _SAMPLED_USERS, users.device)], 1)[0][:, 0]
 
 
 def changed_share(before: Tensor, after: Tensor) -> float:

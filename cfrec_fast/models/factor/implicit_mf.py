@@ -12,8 +12,9 @@ from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
-from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
@@ -32,7 +33,7 @@ _SETTLED = 2e-4
 _GRAM_ROWS = 1 << 16
 
 
-class ImplicitMF(Model):
+class ImplicitMF(FactorModel):
     """Minimises Σ c·(t − score)² + regularization·‖factors‖² over all pairs of a user and an item.
 
     A pair with a count has t = 1 and the confidence c = 1 + alpha·log(1 + count), or with
@@ -42,6 +43,7 @@ class ImplicitMF(Model):
     """
 
     kind = "implicit-mf"
+    influence_steps = 3
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.ops import native
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.spans import pieces
 
 # A CPU is quickest while a batch's activations stay in its cache.
 _PAIRS_PER_CALL = {"cpu": 1 << 14, "cuda": 1 << 19}
@@ -46,6 +47,9 @@ class ModuleProblems(Problems):
         parts = [self.head.scores(*batch) for batch in self._batches(owners, rows)]
         return torch.cat(parts) if parts else self.vectors.new_empty(0)
 
+    def score_all(self, count: int, among: Tensor | None) -> Tensor:
+        return self.score_by_pairs(count, among)
+
     def tangents(self, owners: Tensor, rows: Tensor, softness: float = 0.0) -> Head:
         """A dot head with a row for each pair, which agrees with the module near the owner's vector."""
         features, bias = (
@@ -78,7 +82,17 @@ class ModuleProblems(Problems):
 
     def pieces(self, extra: int = 0) -> tuple[Tensor, ...]:
         """Consecutive groups whose tangents fit in memory, with `extra` more rows for each problem."""
-        return in_pieces(self, 2 * self.loss.per * self.spans.length + extra)
+        return pieces(self.bytes_each(extra), native.working_memory(self.device))
+
+    def bytes_each(self, extra: int) -> Tensor:
+        return 16 * self.vectors.shape[1] * (2 * self.loss.per * self.spans.length + extra)
+
+    def natively(self, items: Tensor) -> Iterator[tuple[Tensor | slice, Problems, Tensor]]:
+        for which in self.pieces(items.shape[1]):
+            yield which, *self[which].linearised(items[which])
+
+    def pair_head(self, owners: Tensor, rows: Tensor) -> tuple[Head, Tensor]:
+        return self.tangents(owners, rows), torch.arange(len(rows), dtype=torch.int32, device=self.device)
 
     def scores(self) -> Tensor:
         """Like `jacobians`, this is for packed problems."""
@@ -94,44 +108,3 @@ class ModuleProblems(Problems):
     def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         for which in self.pieces():
             self[which].linearised()[0].leverage(destination[self.spans[which].indices()], out)
-
-
-def in_pieces(problems: Problems, rows: Tensor) -> tuple[Tensor, ...]:
-    """Consecutive groups that fit in memory, if each problem needs this many `rows` of Jacobians."""
-    most = native.working_memory(problems.device) // (16 * problems.vectors.shape[1])
-    sizes = (rows.cumsum(0) // most).unique_consecutive(return_counts=True)[1]
-    return torch.arange(len(problems), device=problems.device).split(sizes.tolist() or [0])
-
-
-def pool_scores(problems: Problems, vectors: Tensor, pool: Tensor) -> Tensor:
-    owners = torch.arange(len(pool), device=pool.device).repeat_interleave(pool.shape[1])
-    scores = replace(problems, vectors=vectors).pair_scores(owners, pool.flatten().clamp(min=0))
-    return scores.view_as(pool).where(pool >= 0, -torch.inf)
-
-
-class ModuleCatalogue:
-    """As `Catalogue`, by the module's own forward pass."""
-
-    def __init__(self, items: Tensor, n_items: int) -> None:
-        self.items = items
-        self.place_of_item = torch.full((n_items,), -1, dtype=torch.int32, device=items.device)
-        self.place_of_item[items] = torch.arange(len(items), dtype=torch.int32, device=items.device)
-
-    def top(self, users: ModuleProblems, k: int) -> tuple[Tensor, Tensor]:
-        count, device = len(self.items), users.device
-        items = torch.full((len(users), k), -1, dtype=torch.int32, device=device)
-        best = users.vectors.new_full((len(users), k), -torch.inf)
-        abreast = max(1, 16 * _PAIRS_PER_CALL[device.type] // max(1, count))
-        owners, rows = (
-            torch.arange(abreast, device=device).repeat_interleave(count),
-            self.items.repeat(abreast),
-        )
-        for which in torch.arange(len(users), device=device).split(abreast) if count else ():
-            part, pairs = users[which], len(which) * count
-            scores = part.pair_scores(owners[:pairs], rows[:pairs]).view(len(which), count)
-            had = self.place_of_item[part.loss.items[part.spans.indices()]]
-            scores[part.spans.owners()[had >= 0], had[had >= 0]] = -torch.inf
-            values, places = scores.topk(min(k, count))
-            best[which, :count] = values
-            items[which, :count] = self.items[places].int().where(values > -torch.inf, -1)
-        return items, best

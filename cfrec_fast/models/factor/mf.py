@@ -10,8 +10,9 @@ from torch import Tensor
 from cfrec_fast import limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks
-from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
@@ -31,7 +32,7 @@ _LARGE_DATA = 500_000
 _OTHER = {"user": "item", "item": "user"}
 
 
-class MF(Model):
+class MF(FactorModel):
     """Minimises Σ r² + regularization·‖factors and biases‖² around the mean rating.
 
     `bias_regularization` gives the biases a penalty of their own. By default `dim` and both penalties follow
@@ -39,6 +40,7 @@ class MF(Model):
     """
 
     kind = "mf"
+    influence_steps = 3
 
     def __init__(
         self,
@@ -94,6 +96,9 @@ class MF(Model):
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "item", rows.by_item)
+
+    def shared_parameters(self, weights: Weights) -> tuple[Tensor, float]:
+        return weights["user"].new_empty(0), 0.0
 
     def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
         """A vector is [factors, bias/feature], and it meets the other side's [factors, feature]."""

@@ -15,8 +15,9 @@ from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
-from cfrec_fast.models.base import Model, Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health, ncf_published, ncf_schedule
+from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.ncf_pruning import live_part
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import FIVE_STAR_SPREAD, Scale
@@ -28,7 +29,7 @@ from cfrec_fast.ops.ncf_training import Trainer
 from cfrec_fast.ops.problems import Loss, Problems
 
 
-class NCF(Model):
+class NCF(FactorModel):
     """Minimises mean(r²) + ½·weight_decay·‖weights‖² + ½·embedding_decay·‖embeddings‖² with Adam.
 
     By default the decays follow the data, and training runs until the recommendations stand still.
@@ -38,6 +39,7 @@ class NCF(Model):
     """
 
     kind = "ncf"
+    influence_steps = 100
 
     def __init__(
         self,
@@ -108,6 +110,9 @@ class NCF(Model):
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "user", "item", rows.by_user)
+
+    def shared_parameters(self, weights: Weights) -> tuple[Tensor, float]:
+        return weights["out.weight"][0, -self.dim :], len(self.data) * (self.weight_decay or 0.0) / 2
 
     def loss_like(self, usual: Loss, side: Side) -> Loss:
         return replace(usual, rows=side.others, target=side.values)

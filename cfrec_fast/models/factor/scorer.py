@@ -1,42 +1,27 @@
-"""A trained model on one device, ready to rank."""
+"""What a factor model keeps on one device, to rank and to fold in."""
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast.data.interactions import Interactions
+from cfrec_fast import tuning
 from cfrec_fast.ops.catalogue import Catalogue, ScoreBounds
 from cfrec_fast.ops.problems import Problems
-from cfrec_fast.ops.refit import Refit
+from cfrec_fast.ops.refit import Refit, Schedule
 
-_FIVE_STAR_SPREAD = 0.85
 _SPREAD_SAMPLE = 4096
-_FOLD_IN_ROUNDS = 6
 
 
-class Recommendations(NamedTuple):
-    """Item IDs and scores, best first. Where a user runs out of items, the ID is None and the score −∞."""
-
-    items: np.ndarray
-    scores: np.ndarray
-
-    @classmethod
-    def of(cls, data: Interactions, rows: Tensor, scores: Tensor, *, single: bool) -> "Recommendations":
-        places, values = rows.cpu().numpy(), scores.cpu().numpy()
-        filled = (places >= 0).any(0) | (len(places) == 0)
-        places, values = places[:, filled], values[:, filled]
-        items = data.item_ids[places]
-        if (places < 0).any():
-            items = np.where(places < 0, None, items.astype(object))
-        return cls(items[0], values[0]) if single else cls(items, values)
+def dot_schedules(problems: Problems) -> tuple[Schedule, ...]:
+    return (Schedule(1.0, 0.0, 1.0, 1 if problems.is_quadratic else tuning.DOT_STEPS),)
 
 
 class Scorer:
-    refit: type[Refit] = Refit
+    is_native = True
+    """Whether the kernels can read the head, as `top` needs."""
     _latest: tuple[Tensor, Catalogue] | None = None
 
     def __init__(self, users: Problems) -> None:
@@ -54,14 +39,25 @@ class Scorer:
     def _whole_catalogue(self) -> Catalogue:
         return Catalogue(self._bounds)
 
-    def catalogue(self, candidates: Tensor | None = None) -> Catalogue:
-        if candidates is None:
-            return self._whole_catalogue
+    def top(self, problems: Problems, k: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if among is None:
+            return self._whole_catalogue.top(problems, k)
         # A service or a job in shards asks with the same candidates many times.
-        latest, candidates = self._latest, candidates.to(self.users.device)
-        if latest is None or not torch.equal(latest[0], candidates):
-            latest = self._latest = candidates, Catalogue(self._bounds, candidates)
-        return latest[1]
+        latest = self._latest
+        if latest is None or not (latest[0] is among or torch.equal(latest[0], among)):
+            latest = self._latest = among, Catalogue(self._bounds, among)
+        return latest[1].top(problems, k)
+
+    def refit(self, **options: Any) -> Refit:
+        if not self.users.head.widths:
+            return Refit(dot_schedules(self.users), **options)
+        return Refit(self.network_schedules(tuning.NETWORK_STEPS), **options)
+
+    def network_schedules(self, steps: int) -> tuple[Schedule, ...]:
+        return tuple(
+            Schedule(adaptation, softness * self.unit**0.5, rate, steps)
+            for adaptation, softness, rate in tuning.NETWORK_SCHEDULES
+        )
 
     @cached_property
     def unit(self) -> float:
@@ -75,10 +71,10 @@ class Scorer:
             else 0.0
         )
         # Rounded, so that every device works with the same margins.
-        return float(f"{spread / _FIVE_STAR_SPREAD:.2g}") or 1.0
+        return float(f"{spread / tuning.FIVE_STAR_SPREAD:.2g}") or 1.0
 
-    def fold_in(self, histories: Problems, absent: Tensor | None = None) -> Problems:
+    def fold_in(self, histories: Problems) -> Problems:
         """Give these problems the vectors that fit their histories while the items stay as they are."""
         start = replace(histories, vectors=self._typical_vector.repeat(len(histories.spans), 1))
-        rounds = 2 if start.is_quadratic else _FOLD_IN_ROUNDS
-        return replace(start, vectors=self.refit(self.unit).vectors(start, absent, rounds))
+        rounds = 2 if start.is_quadratic else tuning.FOLD_IN_ROUNDS
+        return replace(start, vectors=self.refit().vectors(start, None, rounds))

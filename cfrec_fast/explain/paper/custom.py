@@ -9,9 +9,9 @@ from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.influence import Estimator
 from cfrec_fast.explain.question import Outcome, Question, item_in_slot
 from cfrec_fast.models.rows import as_tensor
+from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.status import Status
 
@@ -25,48 +25,50 @@ def name_of(part: Any) -> str:
     return part if isinstance(part, str) else getattr(part, "__name__", type(part).__name__)
 
 
-class CustomInfluence:
-    def __init__(self, function: InfluenceFunction, data: Interactions) -> None:
-        self.function, self.data = function, data
+def custom_influence(
+    function: InfluenceFunction, data: Interactions, users: UserBatch, items: Tensor
+) -> Tensor:
+    if users.data is not data:
+        raise InputError(
+            "An influence function is asked about users that the model was trained on. "
+            "With histories=, use refit or influence='user'."
+        )
+    blocks = [np.empty(0, np.float32)]
+    for user, rows in zip(data.user_ids[users.rows.cpu().numpy()].tolist(), items.cpu().numpy(), strict=True):
+        history, own = np.array(data.history(user)), data.item_ids[rows[rows >= 0]]
+        block = np.zeros((len(rows), len(history)), np.float32)
+        if len(own) and len(history):
+            given = function(user, history, own)
+            block[: len(own)] = _checked_influence(given, function, user, (len(own), len(history)))
+        blocks.append(block.ravel())
+    return as_tensor(np.concatenate(blocks), items.device)
 
-    def __call__(self, question: Question, items: Tensor) -> Tensor:
-        if question.folded_in:
-            raise InputError(
-                "An influence function is asked about users that the model was trained on. "
-                "With histories=, use refit or influence='user'."
-            )
-        blocks = [np.empty(0, np.float32)]
-        for user, rows in zip(
-            self.data.user_ids[question.users.cpu()].tolist(), items.cpu().numpy(), strict=True
-        ):
-            history, own = np.array(self.data.history(user)), self.data.item_ids[rows[rows >= 0]]
-            block = np.zeros((len(rows), len(history)), np.float32)
-            if len(own) and len(history):
-                block[: len(own)] = self._checked(
-                    self.function(user, history, own), user, (len(own), len(history))
-                )
-            blocks.append(block.ravel())
-        return as_tensor(np.concatenate(blocks), items.device)
 
-    def _checked(self, given: Any, user: Any, shape: tuple[int, int]) -> np.ndarray:
-        demand = f"For user {user!r}, {name_of(self.function)} must return numbers of the shape {shape}"
-        try:
-            influence = np.asarray(given, np.float32)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{demand}: {error}.") from error
-        if influence.shape != shape:
-            raise InputError(f"{demand}, which is (items, history), not {influence.shape}.")
-        return influence
+def _checked_influence(
+    given: Any, function: InfluenceFunction, user: Any, shape: tuple[int, int]
+) -> np.ndarray:
+    demand = f"For user {user!r}, {name_of(function)} must return numbers of the shape {shape}"
+    try:
+        influence = np.asarray(given, np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{demand}: {error}.") from error
+    if influence.shape != shape:
+        raise InputError(f"{demand}, which is (items, history), not {influence.shape}.")
+    return influence
 
 
 def custom_search(
-    question: Question, estimator: Estimator, search: SearchFunction, *, k: int, max_size: int
+    search: SearchFunction,
+    question: Question,
+    items: Tensor,
+    scores: Tensor,
+    influences: Tensor,
+    max_size: int,
 ) -> Outcome:
     """The function sees only removable interactions. A set beyond the limits counts as no set."""
-    spans = question.problems.spans
-    items, scores = question.catalogue.top(question.problems, k)
+    spans, k = question.users.spans, items.shape[1]
     answers = Answers.empty(spans, max_size)
-    blocks = estimator(question, items).cpu().split((k * spans.length).tolist() or [0])
+    blocks = influences.cpu().split((k * spans.length).tolist() or [0])
     for user, (begin, length) in enumerate(zip(spans.begin.tolist(), spans.length.tolist(), strict=True)):
         own = scores[user, items[user] >= 0].cpu().numpy()
         influence = blocks[user].view(k, length)[: len(own)].numpy()

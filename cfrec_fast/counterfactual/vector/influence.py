@@ -1,78 +1,52 @@
-"""Gradient influence (paper, 4.2.1): an item's score minus its estimated score without one interaction.
-
-An estimator returns one flat tensor, in which each user has a block [items, history] in turn.
-"""
+"""Gradient influence (paper, 4.2.1): an item's score minus its estimated score without one interaction."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from threading import Lock
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.full_influence import FullInfluence
-from cfrec_fast.explain.question import Question
-from cfrec_fast.models.base import Model
-from cfrec_fast.models.factor.linearised import ModuleProblems
+from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.ops import native
 from cfrec_fast.ops.kernels import round_up
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.spans import Spans
 
-_PAIR_DAMPING = 1e-6
 _ANCHOR_RATIO = 1.2
 _LEVELS = 2048  # more powers of that ratio than float32 holds
 
 
-class Estimator(Protocol):
-    def __call__(self, question: Question, items: Tensor) -> Tensor:
-        """`items` is int32 [users, k], with −1 past a user's last."""
-
-
-def _solve(
-    problems: Problems,
-    items: Tensor,
-    shift: Tensor | None = None,
-    offset: Tensor | None = None,
-    decay: float = 0.0,
+def solve_influence(
+    problems: Problems, items: Tensor, decay: float, shift: Tensor | None = None, offset: Tensor | None = None
 ) -> Tensor:
-    if isinstance(problems, ModuleProblems):
-        parts = []
-        for which in problems.pieces(items.shape[1]):
-            own_shift, own_offset = (None if given is None else given[which] for given in (shift, offset))
-            parts.append(_solve(*problems[which].linearised(items[which]), own_shift, own_offset, decay))
-        return torch.cat(parts)
-    influence = problems.vectors.new_empty(problems.spans.total * items.shape[1])
-    start = Spans.packed(problems.spans.length).begin
-    torch.ops.cfrec.influence(
-        **problems.arguments,
-        start=start,
-        items=items,
-        shift=shift,
-        offset=offset,
-        decay=decay,
-        influence=influence,
-    )
+    influence, done = problems.vectors.new_empty(problems.spans.total * items.shape[1]), 0
+    for which, part, slots in problems.natively(items):
+        torch.ops.cfrec.influence(
+            **part.arguments,
+            start=Spans.packed(part.spans.length).begin + done,
+            items=slots,
+            shift=None if shift is None else shift[which],
+            offset=None if offset is None else offset[which],
+            decay=decay,
+            influence=influence,
+        )
+        done += part.spans.total
     return influence
 
 
-class UserInfluence:
+def user_influence(users: VectorBatch, items: Tensor) -> Tensor:
     """The paper's equation 3 on the user's block of the Gauss-Newton matrix."""
-
-    def __init__(self, model: Model, device: torch.device) -> None:
-        pass
-
-    def __call__(self, question: Question, items: Tensor) -> Tensor:
-        return _solve(question.problems, items, decay=question.problems.loss.penalty_share)
+    return solve_influence(users.problems, items, users.problems.loss.penalty_share)
 
 
 class PairInfluence:
     """What the original ACCENT code computes: a block for the user and one for the item being scored."""
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, model: FactorModel, device: torch.device) -> None:
         items = model.item_side(device)
         if items is None:
             raise InputError(
@@ -94,19 +68,16 @@ class PairInfluence:
         )
         return vectors.new_empty(slots, size), vectors.new_empty(slots, size, round_up(size, 32))
 
-    def __call__(self, question: Question, items: Tensor) -> Tensor:
-        if question.folded_in:
-            raise InputError(
-                "Influence 'pair' needs users that the model was trained on. With histories=, "
-                "use refit or influence='user'."
-            )
-        problems, known = question.problems, items.clamp(min=0).long()
+    def __call__(self, users: VectorBatch, items: Tensor) -> Tensor:
+        problems, known = users.problems, items.clamp(min=0).long()
         rows = (problems.spans.length[:, None] + self.items.spans.length[known]).clamp(min=1)
-        shift = rows.float() * (self.half_decay + _PAIR_DAMPING / 2)
-        partners = question.users.int().repeat_interleave(items.shape[1])
+        shift = rows.float() * (self.half_decay + tuning.PAIR_DAMPING / 2)
+        partners = users.rows.int().repeat_interleave(items.shape[1])
         with self.lock:
             terms = self._item_terms(known.flatten(), partners, shift.flatten())
-        return _solve(problems, items, shift, self.half_decay * terms.view_as(shift), self.half_decay)
+        return solve_influence(
+            problems, items, self.half_decay, shift, self.half_decay * terms.view_as(shift)
+        )
 
     def _item_terms(self, items: Tensor, partners: Tensor, shift: Tensor) -> Tensor:
         """An item's pairs whose shifts round to the same anchor share a system; see csrc/core/item_term.h."""
@@ -123,10 +94,8 @@ class PairInfluence:
             own = slice(done, done := done + int(each.sum()))
             runs = Spans.packed(counts[own])
             pairs = order[first : (first := first + runs.total)]
-            head, partner, found = self.items.head, partners[pairs], shift.new_empty(len(pairs))
-            if isinstance(self.items, ModuleProblems):
-                head = self.items.tangents(items[pairs], partner)
-                partner = torch.arange(len(pairs), dtype=torch.int32, device=items.device)
+            head, partner = self.items.pair_head(items[pairs], partners[pairs])
+            found = shift.new_empty(len(pairs))
             torch.ops.cfrec.item_term(
                 **head.arguments,
                 **runs.arguments,
@@ -155,10 +124,3 @@ class PairInfluence:
             self.slot_of_item[missing] = torch.arange(
                 first, self.slots_used, dtype=torch.int32, device=items.device
             )
-
-
-ESTIMATORS: dict[str, Callable[[Model, torch.device], Estimator]] = {
-    "pair": PairInfluence,
-    "user": UserInfluence,
-    "full": FullInfluence,
-}

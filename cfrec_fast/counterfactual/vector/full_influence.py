@@ -10,10 +10,8 @@ from torch import Tensor
 from cfrec_fast import progress
 from cfrec_fast.data.notes import counted, note
 from cfrec_fast.errors import InputError
-from cfrec_fast.explain.question import Question
-from cfrec_fast.models.base import Model
-from cfrec_fast.models.factor.mf import MF
-from cfrec_fast.models.factor.ncf import NCF
+from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops import native
 from cfrec_fast.ops.full_system import FullSystem
@@ -25,13 +23,13 @@ _LEAST_DAMPING = 0.01  # of the embeddings' penalty, for networks trained withou
 _MOST_BYTES = 8 << 30
 
 
-def full_system(model: Model, device: torch.device) -> FullSystem:
-    if not isinstance(model, MF | NCF):
+def full_system(model: FactorModel, device: torch.device) -> FullSystem:
+    weights, rows = model.weights_on(device), Rows.of(model.data, device)
+    if (shared := model.shared_parameters(weights)) is None:
         raise InputError(
             f"Influence 'full' needs the Hessian over all parameters, which MF and NCF state and "
             f"{type(model).__name__} does not. Use influence='user'."
         )
-    weights, rows = model.weights_on(device), Rows.of(model.data, device)
     users, items = model.user_problems(weights, rows), model.item_problems(weights, rows)
     size = users.vectors.shape[1]
     needed = 4 * sum(rows.shape) * size * (round_up(size, 32) + 200)
@@ -41,29 +39,22 @@ def full_system(model: Model, device: torch.device) -> FullSystem:
             f"Influence 'full' would need about {needed / 2**30:.0f} GiB for this model, and the limit is "
             f"{_MOST_BYTES >> 30}. Use influence='user'."
         )
-    scale, damping = users.vectors.new_empty(0), 0.0
-    if isinstance(model, NCF):
-        scale = weights["out.weight"][0, -model.dim :]
-        damping = max(len(model.data) * (model.weight_decay or 0.0) / 2, _LEAST_DAMPING * users.loss.penalty)
-    assert rows.by_item.source is not None
+    assert items is not None and rows.by_item.source is not None
+    scale, decay = shared
+    damping = max(decay, _LEAST_DAMPING * users.loss.penalty) if len(scale) else 0.0
     return FullSystem(users, items, rows.by_item.source, scale, damping)
 
 
 class FullInfluence:
     """One solve over all parameters for each user and item. One that does not converge gives NaN."""
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, model: FactorModel, device: torch.device) -> None:
         self.system = full_system(model, device)
         self.residuals = self.system.users.scores() - self.system.users.loss.target
 
-    def __call__(self, question: Question, items: Tensor) -> Tensor:
-        if question.folded_in:
-            raise InputError(
-                "Influence 'full' needs users that the model was trained on. "
-                "With histories=, use refit or influence='user'."
-            )
+    def __call__(self, batch: VectorBatch, items: Tensor) -> Tensor:
         system, width = self.system, self.system.width
-        users, items = question.users.repeat_interleave(items.shape[1]), items.flatten().clamp(min=0).long()
+        users, items = batch.rows.repeat_interleave(items.shape[1]), items.flatten().clamp(min=0).long()
         # A CPU is quickest on one panel, which stays in its cache.
         fitting = native.working_memory(system.device) // system.bytes_per_panel
         stride = width * (max(1, fitting) if system.device.type == "cuda" else 1)

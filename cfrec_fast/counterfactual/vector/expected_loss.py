@@ -5,49 +5,22 @@ to own the replacement, and gain nothing by it in a real retraining.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cfrec_fast.models.factor.linearised import ModuleProblems
+from cfrec_fast import tuning
+from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.rows import Side
 from cfrec_fast.ops import native
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
-_HARD_NEGATIVES = 192
-_OTHER_NEGATIVES = 512
 _MOST_PARTNERS = 256
 _FLOATS_IN_CACHE = 1 << 20
 _LEAST_RIDGE = 1e-3
-# The items follow a vector that moves, and training draws it on faster than a penalty allows. Retraining
-# moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two libraries and two data sets.
-_GAIN = 1.5
-
-
-@dataclass(frozen=True)
-class Training:
-    """What a trainer does to a user's vector. Penalties count against the sum of the user's losses."""
-
-    pairwise: bool
-    chances: Tensor
-    """By item, in proportion to how often it is drawn as a negative."""
-    ratio: float = 1.0
-    """Negatives for each positive, if not pairwise."""
-    repeats: bool = False
-    """Whether an interaction's value says how often it occurs."""
-    redraws: bool = True
-    """Whether a negative from the history is drawn again, rather than skipped."""
-    decay: float = 0.0
-    decay_share: float = 0.0
-    """More decay for each interaction."""
-    restraint: float = 0.0
-    """The penalty on leaving the trained vector that training for a limited time amounts to."""
-    adam_restraint: float = 0.0
-    """More of it for each coordinate, times the root of the curvature there."""
 
 
 class Expansion(NamedTuple):
@@ -61,8 +34,8 @@ def tangents(problems: Problems, items: Tensor) -> tuple[Tensor, Tensor]:
     """The scores of each user's row of `items`, and their Jacobians. Item −1 counts as item 0."""
     rows = items.flatten().clamp(min=0).int()
     spans = Spans.packed(torch.full_like(problems.spans.length, items.shape[1]))
-    pairs = replace(problems, spans=spans, loss=Loss(rows, problems.vectors.new_zeros(len(rows)), 0.0))
-    pairs = pairs.linearised()[0] if isinstance(pairs, ModuleProblems) else pairs
+    head, rows = problems.pair_head(spans.owners(), rows)
+    pairs = Problems(problems.vectors, spans, head, Loss(rows, problems.vectors.new_zeros(len(rows)), 0.0))
     return pairs.scores().view_as(items), pairs.jacobians().view(*items.shape, -1)
 
 
@@ -76,16 +49,16 @@ class ExpectedLoss:
         """Items that stand for the catalogue, and their weights. Popular ones score high, so count most."""
         counts = self.side.others.bincount(minlength=len(self.chances)).cpu().double()
         importance, order = (self.training.chances * (counts + counts.mean())).sort(stable=True)
-        included = (importance * _OTHER_NEGATIVES / importance.sum()).clamp(max=1)
+        included = (importance * tuning.OTHER_NEGATIVES / importance.sum()).clamp(max=1)
         taken = (included.cumsum(0) + 0.5).floor().diff(prepend=included.new_zeros(1)) > 0
         items = order[taken].to(self.chances.device)
         return items.int(), self.chances[items] / included[taken].to(self.chances)
 
-    def expand(self, problems: Problems, catalogue: Any) -> Expansion:
-        """`catalogue` is the whole one, whatever may be recommended."""
+    def expand(self, problems: Problems, hard: Tensor) -> Expansion:
+        """`hard` holds each user's best items, whatever may be recommended."""
         spans, size = problems.spans, problems.vectors.shape[1]
         moves, drift = problems.vectors.new_empty(spans.total, size), torch.zeros_like(problems.vectors)
-        hard, starts = catalogue.top(problems, _HARD_NEGATIVES)[0], Spans.packed(spans.length).begin
+        starts = Spans.packed(spans.length).begin
         for users, width in self._alike(spans.length, size):
             places = torch.arange(width, device=problems.device)
             real = places < spans.length[users, None]
@@ -101,7 +74,9 @@ class ExpectedLoss:
         widths = -(-lengths // step) * step
         floats = _FLOATS_IN_CACHE if lengths.is_cpu else native.working_memory(lengths.device) // 64
         for width in widths[widths > 0].unique().tolist():
-            each = (width + _HARD_NEGATIVES + _OTHER_NEGATIVES + size) * max(size, min(width, _MOST_PARTNERS))
+            each = (width + tuning.HARD_NEGATIVES + tuning.OTHER_NEGATIVES + size) * max(
+                size, min(width, _MOST_PARTNERS)
+            )
             for users in (widths == width).nonzero()[:, 0].split(max(1, floats // each)):
                 yield users, width
 
@@ -132,7 +107,10 @@ class ExpectedLoss:
         ridge = decay + training.restraint + training.adam_restraint * curvature.clamp(min=0).sqrt()
         curvature += ridge.clamp(min=_LEAST_RIDGE * curvature.mean(1, keepdim=True) + 1e-12)
         gradients = torch.cat([change, (terms.own.sum(1) + decay * vectors)[:, None]], 1)
-        steps = -_GAIN * torch.cholesky_solve(gradients.mT, torch.linalg.cholesky_ex(terms.system).L).mT
+        steps = (
+            -tuning.SAMPLING_GAIN
+            * torch.cholesky_solve(gradients.mT, torch.linalg.cholesky_ex(terms.system).L).mT
+        )
         return Expansion(steps[:, :-1], steps[:, -1])
 
 

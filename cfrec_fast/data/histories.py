@@ -1,7 +1,6 @@
 """Histories that the model was not trained on, as callers give them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,30 +10,21 @@ from cfrec_fast.errors import InputError
 
 
 def as_histories(given: Any, known: Interactions) -> Interactions:
-    """From Interactions or {user: {item: value}}. For counts, {user: [item]} will do."""
-    if isinstance(given, Interactions):
-        user_ids, users, items, values = (
-            given.user_ids,
-            given.user_ids[given.users],
-            given.item_ids[given.items],
-            given.values,
-        )
-    elif isinstance(given, Mapping):
+    """From Interactions or {user: {item: value}}, oldest first. For counts, {user: [item]} will do."""
+    if isinstance(given, Mapping):
         triples = [
             (user, *pair) for user, history in given.items() for pair in _pairs(user, history, known.kind)
         ]
-        user_ids, (users, items, values) = (
-            np.array(list(given)),
-            (np.array([triple[i] for triple in triples]) for i in range(3)),
+        users, items, values = (np.array([triple[i] for triple in triples]) for i in range(3))
+        given = Interactions.from_arrays(
+            users, items, values, kind=known.kind, user_ids=np.array(list(given))
         )
-    else:
+    elif not isinstance(given, Interactions):
         raise InputError(
             f"histories must be Interactions or a dict such as {{user: {{item: rating}}}}, "
             f"not {type(given).__name__}."
         )
-    # With rows in place of IDs, so that the work does not grow with the catalogue.
-    own = Interactions.from_arrays(users, known.item_rows(items), values, kind=known.kind, user_ids=user_ids)
-    return replace(own, item_ids=known.item_ids, items=own.item_ids[own.items].astype(np.int32))
+    return given.with_items_of(known)
 
 
 def _pairs(user: Any, history: Any, kind: str) -> list[tuple[Any, Any]]:

@@ -1,0 +1,1 @@
+"""What would the scores of a user be without these interactions?"""

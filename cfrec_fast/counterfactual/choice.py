@@ -1,0 +1,45 @@
+"""Which counterfactual answers each claim about each kind of model. A new kind registers itself here."""
+
+from functools import singledispatch
+
+from cfrec_fast.counterfactual.base import Counterfactual
+from cfrec_fast.counterfactual.rescoring import Rescoring
+from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
+from cfrec_fast.counterfactual.vector.posterior import PosteriorRefit
+from cfrec_fast.counterfactual.vector.refit import VectorRefit
+from cfrec_fast.counterfactual.vector.tangent import TangentRefit
+from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.fm import FM
+from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.models.users import UserBatch
+
+
+@singledispatch
+def retrained(model: Model, everyone: UserBatch) -> Counterfactual | None:
+    """None for a model that cannot say what retraining would give."""
+    return None
+
+
+@singledispatch
+def rescored(model: Model, everyone: UserBatch) -> Counterfactual:
+    return Rescoring(model, everyone)
+
+
+@retrained.register
+def _(model: FactorModel, everyone: VectorBatch) -> Counterfactual:
+    refit = ExpectedRefit if model.training() else _plain_refit(everyone)
+    return refit(model, everyone)
+
+
+@rescored.register
+def _(model: FactorModel, everyone: VectorBatch) -> Counterfactual:
+    return _plain_refit(everyone)(model, everyone, "rescored")
+
+
+def _plain_refit(everyone: VectorBatch) -> type[VectorRefit]:
+    return VectorRefit if everyone.scorer.is_native else TangentRefit
+
+
+retrained.register(FM, PosteriorRefit)
+rescored.register(FM, lambda model, everyone: PosteriorRefit(model, everyone, "rescored"))

@@ -1,0 +1,1 @@
+"""Counterfactuals that solve the own vector of a user again."""

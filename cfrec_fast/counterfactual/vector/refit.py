@@ -1,0 +1,99 @@
+"""Refit: solve the user's own vector again without the set. The whole search is a kernel."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from torch import Tensor
+
+from cfrec_fast import tuning
+from cfrec_fast.counterfactual.base import Counterfactual, Estimator
+from cfrec_fast.counterfactual.goal import Found, Goal
+from cfrec_fast.counterfactual.vector.full_influence import FullInfluence
+from cfrec_fast.counterfactual.vector.influence import PairInfluence, user_influence
+from cfrec_fast.errors import InputError
+from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.objectives import packed, row_spans
+from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.ops.refit import Margin, Refit
+from cfrec_fast.ops.spans import Lists
+
+
+class VectorRefit(Counterfactual):
+    """Under the claim `rescored` the items stay fixed, and really folding in confirms each set."""
+
+    model: FactorModel
+
+    def __init__(self, model: FactorModel, everyone: VectorBatch, claim: str = "retrained") -> None:
+        super().__init__(model, everyone)
+        self.scorer, self.claim, self.exact = everyone.scorer, claim, claim == "rescored"
+        self.paper_scope = "pair" if model.states_items and not self.exact else "user"
+
+    @cached_property
+    def refit(self) -> Refit:
+        if self.exact:
+            return self.scorer.refit()
+        leverage, variance = self.model.item_adaptation(self.everyone.device)
+        anchored = self.scorer.users.is_quadratic or not self.model.converged
+        return self.scorer.refit(item_leverage=leverage, item_variance=variance, anchored=anchored)
+
+    @property
+    def clear_lead(self) -> float:
+        return 0.0 if self.exact else tuning.DOT_MARGIN[0] * self.scorer.unit
+
+    def usual_margin(self) -> tuple[float, ...]:
+        head = self.scorer.users.head
+        if not head.widths:
+            return tuning.DOT_MARGIN
+        return tuning.MIXED_MARGIN if head.features.shape[1] > head.widths[0] else tuning.MLP_MARGIN
+
+    def margin(self, caution: float, usual: tuple[float, ...] | None = None) -> Margin:
+        """In the model's scores."""
+        base, share, of_one = Margin(*(not self.exact and self.model.margins) or usual or self.usual_margin())
+        caution *= tuning.FOLD_IN_CAUTION if self.exact else 1.0
+        return Margin(caution * base * self.scorer.unit, caution * share, caution * of_one)
+
+    def pool_size(self, reach: int) -> int:
+        return max(tuning.POOL, reach + tuning.POOL_BEYOND_LIST)
+
+    def without(self, users: VectorBatch, sets: Lists) -> VectorBatch:
+        if self.exact:
+            return users.without(sets)
+        # On copies of the histories, since a user may occur with several sets.
+        refit, own = self.refit, row_spans(users.problems).indices()
+        if refit.item_leverage is not None:
+            refit = replace(refit, item_leverage=refit.item_leverage[own])
+        moved = refit.vectors(packed(users.problems), sets.mask(users.spans))
+        return users.at(moved.where(sets.length[:, None] > 0, users.problems.vectors))
+
+    def kernel_search(self, goal: Goal) -> Found | None:
+        users = vectors_of(goal)
+        answers, moved, surplus = self.refit.search(
+            users.problems,
+            pool=goal.pool,
+            k=goal.k,
+            subject=goal.subject,
+            removable=goal.removable,
+            max_size=goal.max_size,
+            margin=self.margin(goal.caution),
+            temperature=tuning.TEMPERATURE * self.scorer.unit,
+            overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
+        )
+        return Found(answers, surplus, users.at(moved))
+
+    def influence(self, users: VectorBatch, items: Tensor) -> Tensor:
+        return user_influence(users, items)
+
+    def estimator(self, scope: str) -> Estimator:
+        if scope == "user":
+            return self.influence
+        if self.exact:
+            raise InputError(
+                f"Influence {scope!r} needs users that the model was trained on, and the claim 'retrained'. "
+                "With histories=, use refit or influence='user'."
+            )
+        return (PairInfluence if scope == "pair" else FullInfluence)(self.model, self.everyone.device)
+
+
+def vectors_of(goal: Goal) -> VectorBatch:
+    assert isinstance(goal.users, VectorBatch)
+    return goal.users

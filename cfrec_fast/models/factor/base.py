@@ -1,0 +1,80 @@
+"""Models with a free vector for each user. They state the user and item problems that the kernels solve."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.models.base import Model, Weights
+from cfrec_fast.models.factor.sampling import Training
+from cfrec_fast.models.factor.scorer import Scorer
+from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.models.rows import Rows, Side
+from cfrec_fast.ops.problems import Loss, Problems
+
+
+class FactorModel(Model):
+    converged: bool = True
+    """If not, refit measures a removal's effect against the trained vector as though that were optimal."""
+    margins: tuple[float, ...] | None = None
+    """Refit's margin (see tuning.py), for a model whose retraining is less predictable than usual."""
+    states_items: bool = True
+    """Whether `item_problems` gives any. If not, the paper's methods take the user's block alone."""
+
+    @abstractmethod
+    def user_problems(self, weights: Weights, rows: Rows) -> Problems:
+        """Every user's vector against the items. `weights` are on the rows' device."""
+
+    def item_problems(self, weights: Weights, rows: Rows) -> Problems | None:
+        """The same with the sides swapped, or None if the model cannot say how its items would move."""
+        return None
+
+    def history_problems(self, trained: Problems, rows: Rows) -> Problems:
+        """The problems of histories that are folded in, with any vectors. `trained` are the users' own."""
+        if (loss := self.loss_like(trained.loss, rows.by_user)) is None:
+            return self.user_problems(self.scoring_weights(rows.device), rows)
+        return replace(trained, spans=rows.by_user.spans, loss=loss)
+
+    def loss_like(self, usual: Loss, side: Side) -> Loss | None:
+        """The users' loss on other rows. A model that states it spares each fold-in a pass over all items."""
+        return None
+
+    def training(self) -> Training | None:
+        """For a trainer that samples its negatives."""
+        return None
+
+    def shared_parameters(self, weights: Weights) -> tuple[Tensor, float] | None:
+        """For influence over all parameters: a network's weights on its GMF half, and their penalty."""
+        return None
+
+    def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
+        return Scorer(self.user_problems(weights or self.scoring_weights(device), Rows.of(self.data, device)))
+
+    def users(self, device: torch.device, weights: Weights | None = None) -> VectorBatch:
+        scorer = self.scorer(device, weights)
+        return VectorBatch.of(self.data, scorer.users, scorer, self.history_problems)
+
+    def retrained_users(self, weights: Weights, dropped: Tensor) -> VectorBatch:
+        return self.users(dropped.device, weights)
+
+    def item_side(self, device: torch.device) -> Problems | None:
+        return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
+
+    def item_adaptation(self, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
+        """Each rating's leverage and each item's variance, where the model has them; see `Refit`."""
+        weights, rows = self.scoring_weights(device), Rows.of(self.data, device)
+        items = item_leverage = item_variance = None
+        for piece in rows.in_pieces() if self.states_items else ():
+            side = piece.by_item
+            if items is not None and (loss := self.loss_like(items.loss, side)):
+                items = replace(items, spans=side.spans, loss=loss)
+            elif (items := self.item_problems(weights, piece)) is None:
+                break
+            if item_leverage is None:
+                item_leverage = torch.empty_like(rows.by_user.values)
+                if items.is_quadratic and items.loss.precision is None:
+                    item_variance = item_leverage.new_zeros(len(items))
+            assert side.source is not None
+            items.leverage(side.source, item_leverage, item_variance)
+        return item_leverage, item_variance

@@ -1,0 +1,1 @@
+"""Models that compute their scores from the history alone."""

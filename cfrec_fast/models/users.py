@@ -1,0 +1,180 @@
+"""A batch of a model's users on one device. It is all that the layers above see of a model's scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.ops.spans import Lists, Spans, pieces
+
+_SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The item rows that may be recommended to a batch of users, each list ascending."""
+
+    shared: Tensor | None = None
+    """None means all."""
+    own: Lists | None = None
+    has_own: Tensor | None = None
+    """The users for whom `own` takes the place of `shared`."""
+
+    def __getitem__(self, which: Tensor) -> "Candidates":
+        if self.own is None or self.has_own is None:
+            return self
+        return Candidates(self.shared, self.own[which], self.has_own[which])
+
+    def allow(self, items: Tensor) -> Tensor:
+        """Whether each user's one item is among that user's candidates."""
+        allowed = items >= 0 if self.shared is None else torch.isin(items, self.shared)
+        if self.own is None or self.has_own is None:
+            return allowed
+        return _hold(self.own, items).where(self.has_own, allowed)
+
+
+ALL_ITEMS = Candidates()
+
+
+@dataclass(frozen=True)
+class UserBatch(ABC):
+    """A new kind needs `score_all`, `without` and `fold_in`. The rest can be overridden for speed."""
+
+    data: Interactions
+    """The model's own, or the histories that were folded in."""
+    rows: Tensor
+    """int64: each user's row in `data`. A user may occur several times."""
+    spans: Spans
+    items: Tensor
+    """`data.items`. A user's span of them is never recommended, whatever has been removed."""
+
+    @abstractmethod
+    def score_all(self, among: Tensor | None = None) -> Tensor:
+        """[users, items], not to be written to. Columns that are not `among` may hold anything."""
+
+    @abstractmethod
+    def without(self, sets: Lists) -> Self:
+        """As the model, unchanged, sees these users once those positions of their histories are deleted."""
+
+    @abstractmethod
+    def fold_in(self, histories: Interactions) -> Self:
+        """Other users, whom the model was not trained on. `histories` has the model's items."""
+
+    def rescored(self) -> Self:
+        """`without` nothing: where a rescored claim starts from."""
+        return self
+
+    def __len__(self) -> int:
+        return self.rows.shape[0]
+
+    def __getitem__(self, which: Tensor) -> Self:
+        return replace(self, rows=self.rows[which], spans=self.spans[which])
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows.device
+
+    @property
+    def positions(self) -> Tensor:
+        return torch.arange(len(self), device=self.device)
+
+    def have(self, items: Tensor) -> Tensor:
+        """Whether each user's one item is in that user's history."""
+        return _hold(Lists(self.spans, self.items), items)
+
+    def dense_pieces(self) -> Iterator[tuple[Tensor, Self]]:
+        """Parts of the batch that are small enough for `score_all`."""
+        size = max(1, _SCORES_AT_ONCE[self.device.type] // self.data.n_items)
+        for which in self.positions.split(size):
+            yield which, self if len(self) <= size else self[which]
+
+    def pair_scores(self, owners: Tensor, items: Tensor) -> Tensor:
+        """The score of the user at `owners[i]` for `items[i]`."""
+        scores, first = torch.empty(len(items), dtype=torch.float32, device=self.device), 0
+        asked, owners = owners.unique(return_inverse=True)
+        for _, part in (
+            (self if len(asked) == len(self) else self[asked]).dense_pieces() if len(items) else ()
+        ):
+            own = ((owners >= first) & (owners < first + len(part))).nonzero()[:, 0]
+            scores[own] = part.score_all()[owners[own] - first, items[own]]
+            first += len(part)
+        return scores
+
+    def scores(self, items: Tensor) -> Tensor:
+        """Of each user's row of `items`, and −∞ for item −1."""
+        owners = self.positions.repeat_interleave(items.shape[1])
+        scores = self.pair_scores(owners, items.flatten().clamp(min=0))
+        return scores.view_as(items).where(items >= 0, -torch.inf)
+
+    def scan(self, k: int, among: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`top` for candidates that all share."""
+        items, scores = self._empty_lists(k)
+        count = min(k, self.data.n_items)
+        for which, part in self.dense_pieces() if len(self) else ():
+            best, places = part._eligible_scores(Candidates(among)).topk(count)
+            items[which, :count], scores[which, :count] = places.int().where(best > -torch.inf, -1), best
+        return items, scores
+
+    def top(self, k: int, candidates: Candidates = ALL_ITEMS) -> tuple[Tensor, Tensor]:
+        """Each user's k best items outside their history, as int32, and the scores. Then −1 and −∞."""
+        if candidates.own is None or candidates.has_own is None:
+            return self.scan(k, candidates.shared)
+        items, scores = self._empty_lists(k)
+        if len(others := (~candidates.has_own).nonzero()[:, 0]):
+            items[others], scores[others] = self[others].scan(k, candidates.shared)
+        parts = pieces(candidates.own.length + self.spans.length, _SCORES_AT_ONCE[self.device.type])
+        for which in parts:
+            part = self if len(parts) == 1 else self[which]
+            owners, places, best, values = part._in_order(candidates.own[which], k)
+            items[which[owners], places], scores[which[owners], places] = best, values
+        return items, scores
+
+    def look(self, k: int, candidates: Candidates, named: Lists) -> tuple[Tensor, Tensor, Tensor]:
+        """`top`, and the scores of the `named` items end to end."""
+        return *self.top(k, candidates), self.pair_scores(*named.entries())
+
+    def ranks(self, items: Tensor, candidates: Candidates = ALL_ITEMS) -> Tensor:
+        """Where each user's one item stands in that user's whole list, from 1; or 0 if it is not there."""
+        ranks = torch.zeros_like(self.rows)
+        for which, part in self.dense_pieces() if len(self) else ():
+            scores = part._eligible_scores(candidates[which])
+            own = scores.gather(1, items[which, None].long())
+            ranks[which] = ((scores > own).sum(1) + 1).where(own[:, 0] > -torch.inf, 0)
+        return ranks
+
+    def _empty_lists(self, k: int) -> tuple[Tensor, Tensor]:
+        items = torch.full((len(self), k), -1, dtype=torch.int32, device=self.device)
+        return items, torch.full_like(items, -torch.inf, dtype=torch.float32)
+
+    def _eligible_scores(self, candidates: Candidates) -> Tensor:
+        shared, own = candidates.shared, candidates.own
+        given = self.score_all(shared if own is None else None)
+        scores = given.clone() if shared is None else torch.full_like(given, -torch.inf)
+        if shared is not None:
+            scores[:, shared] = given[:, shared]
+        if own is not None:
+            scores[candidates.has_own] = -torch.inf
+            scores[own.entries()] = given[own.entries()]
+        scores[Lists(self.spans, self.items).entries()] = -torch.inf
+        return scores
+
+    def _in_order(self, lists: Lists, k: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The k best of each list that the user has not had: their owners, places, items and scores."""
+        (owners, items), had = lists.entries(), Lists(self.spans, self.items).entries()
+        new = ~torch.isin(owners * self.data.n_items + items, had[0] * self.data.n_items + had[1])
+        owners, items = owners[new], items[new]
+        scores = self.pair_scores(owners, items)
+        order = scores.argsort(descending=True, stable=True)
+        order = order[owners[order].argsort(stable=True)]
+        places = torch.arange(len(owners), device=self.device) - torch.searchsorted(owners, owners)
+        kept = (places < k) & (scores[order] > -torch.inf)
+        return owners[kept], places[kept], items[order[kept]].int(), scores[order[kept]]
+
+
+def _hold(lists: Lists, items: Tensor) -> Tensor:
+    owners, members = lists.entries()
+    return torch.zeros_like(items, dtype=torch.bool).index_fill_(0, owners[members == items[owners]], True)

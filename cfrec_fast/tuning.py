@@ -1,0 +1,68 @@
+"""Every tuned constant, with how it was chosen. Sizes of batches and of caches stand beside their code.
+
+A *unit* is the spread of a model's scores over that of a typical five-star model, and scales all that is
+measured in scores. A *margin* is (least lead in units, share of the change in the gap, that share again
+over the set's size).
+"""
+
+# Searching
+
+POOL = 48
+"""How many of a user's best items refit works on. No result depends on it but through the retries."""
+POOL_BEYOND_LIST = 16
+"""For a long list, the pool holds this many more."""
+OUTSIDERS = 8
+"""How many of the best items after a removal are checked for strangers to the pool."""
+ATTEMPTS = 4
+"""Searches for one user, when the whole catalogue refutes the sets. Hardly anyone needs the third."""
+RETRY_CAUTION = 8.0
+"""The factor on the margin after the model itself has refuted a set. Three retries span 0.125 to 64."""
+CERTIFY_CAUTIONS = (2.5, 6.0, 15.0)
+"""The factor on the margin in each round of repairs by `certify`: geometric, and not tuned."""
+ROUNDING = 2e-6
+"""The relative lead that survives summing float32 in another order: about 16 units in the last place."""
+REFRESHED_REMOVALS = 12
+"""How many removals the rescoring search scores afresh at each step."""
+
+# Refit. Chosen on ML-100K by the share of sets that hold under retraining, at the least size.
+
+FIVE_STAR_SPREAD = 0.85
+"""Of the scores of the training data, for MF and NCF on MovieLens. It defines the unit."""
+DOT_MARGIN = (0.002, 0.0, 0.0)
+MLP_MARGIN = (0.01, 0.005, 0.3)
+MIXED_MARGIN = (0.02, 0.08, 0.25)
+"""A live GMF half overshoots in retraining as a dot head does, and a network's refits do not see that."""
+POSTERIOR_SHARE = 0.15
+"""FM's least lead is the noise of its posterior mean. This share covers a feedback weaker than usual."""
+FOLD_IN_CAUTION = 0.125
+"""The share of those margins that a rescored set starts with, since folding in confirms it."""
+TEMPERATURE = 0.03
+"""In units: the search also works against the rivals that are about this far behind the best."""
+OVERSHOOT = 1.15
+"""The items' feedback is the largest cause of a retraining's overshoot, but other users add to it."""
+NETWORK_SCHEDULES = ((0.7, 0.002, 0.7), (0.3, 0.0, 0.3))
+"""(share of the items' adaptation, softness of ReLU, rate). A search finds the errors of any one refit."""
+NETWORK_STEPS, MODULE_STEPS, DOT_STEPS = 30, 24, 12
+"""Of one refit. A module's steps are exact Gauss-Newton steps, so it needs fewer."""
+FOLD_IN_ROUNDS = 6
+"""Refits in a row that fold in a history whose loss is not quadratic."""
+KINK_BAND = 5e-6
+"""ReLU's slope is ½ this close to zero. The narrowest band in which float32 gives float64's sets."""
+TANGENT_ROUNDS, TANGENT_STRIDE = 12, 0.5
+"""A round on a module's tangents aims to close this share of the gaps. Tangents do not hold for the whole
+way, and on them alone a goal may seem out of reach that the module does reach."""
+
+# Trainers that sample their negatives
+
+SAMPLING_TEMPERATURE = 0.1
+"""In units, and about the noise of a retraining, which can bring up a rival from that far behind."""
+SAMPLING_GAIN = 1.5
+"""The items follow a vector that moves, and training draws it on faster than a penalty allows. Retraining
+moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two libraries and two data sets."""
+HARD_NEGATIVES, OTHER_NEGATIVES = 192, 512
+"""A user's best items, and a sample of the rest, stand for all negatives. A matter of cost."""
+
+# The paper's methods
+
+PAIR_DAMPING = 1e-6
+"""As in the original ACCENT code."""
