@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cfrec_fast import read_interactions
+from cfrec_fast.cli.id_lists import user_list
 from cfrec_fast.errors import InputError
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -240,6 +241,18 @@ def test_the_latest_rating_wins_wherever_it_stands(read, later, earlier):
 def test_a_time_is_never_guessed(read, times):
     data = read("user,item,time\n" + "".join(f"1,{item},{time}\n" for item, time in enumerate(times)))
     assert data.timestamps is None and "is not a time" in data.log.fault
+
+
+def test_an_empty_column_of_times_leaves_the_order_to_the_rows(read):
+    assert read("user,item,time\n1,6,\n1,5,\n").events.positions.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "content", ["8\n3\n", "user,\n8,\n3,\n", "My list\n\nuser\n8\n3\n", "n,user\n0,8\n1,3"]
+)
+def test_reads_a_list_of_ids(tmp_path, content):
+    (tmp_path / "users").write_text(content)
+    assert user_list(np.array([3, 5, 8]), [str(tmp_path / "users")]).tolist() == [8, 3]
 
 
 def test_json_keys_and_types_may_first_appear_far_down(read):

@@ -36,6 +36,21 @@ def test_takes_titles_from_a_dict_a_table_or_the_ratings_themselves():
     assert titles(None, {"user": [1, 1], "item": [20, 10], "title": TITLES[::-1]}) == TITLES
 
 
+def test_titles_beside_the_ratings_go_by_majority_in_any_order():
+    rows = [(1, 10, "Tpyo"), (2, 10, "Typo"), (3, 10, "Typo"), (4, 10, None), (1, 20, "B"), (2, 20, "B")]
+    for order in rows, rows[::-1]:
+        assert titles(None, [dict(zip(("user", "item", "title"), row, strict=True)) for row in order]) == [
+            "Typo",
+            "B",
+        ]
+
+
+def test_of_two_columns_of_ids_the_name_decides_unless_it_fits_far_worse():
+    assert titles({"id": [10, 20], "movie_id": [20, 10], "title": ["B", "A"]}) == ["A", "B"]
+    with pytest.raises(InputError, match="two columns could be the ID"):
+        titles({"id": [10, 20], "movie_id": [30, 7], "title": ["A", "B"]}, [*RATINGS, (1, 30, 3)])
+
+
 def test_says_which_titles_are_missing_or_doubled(caplog):
     assert titles([(10, "A"), (10, "B"), (20, "C")], [*RATINGS, (1, 30, 3)]) == ["A", "C", "30"]
     assert "1 item with several titles" in caplog.text

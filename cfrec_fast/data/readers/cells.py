@@ -14,7 +14,7 @@ from cfrec_fast.data.readers.table import MISSING, Column, matches
 _WHOLE = rf"(?:{ids.WHOLE_NUMBER})(?:[.,]0{{1,2}}|\.0{{4,}})?"  # 7.000 may be seven thousand
 _SCIENTIFIC = r"\d(?:[.,]\d+)?e\+\d{1,3}"
 _GROUPED = r"[-+]?[1-9]\d{0,2}%s\d{3}"
-_OTHER_COLUMN = "choose another column with rating=, or count the rows as events with rating=False."
+_NO_NUMBER = "is not a number. Correct it, choose a column with rating=, or count rows with rating=False."
 _ROUNDED = "has been rounded by a spreadsheet or a float column, so different {0} IDs may have become one. "
 
 
@@ -25,7 +25,7 @@ def blank_ids(column: Column) -> np.ndarray:
     missing = matches(column.texts, MISSING)
     if not missing.any() or matches(column.texts, _WHOLE)[~missing].all():
         return column.rows_with(missing)
-    return column.rows_with(matches(column.texts, ""))
+    return column.where("")
 
 
 def read_ids(column: Column, kept: np.ndarray | slice, what: str) -> tuple[np.ndarray, np.ndarray]:
@@ -70,9 +70,7 @@ def _clean_ids(column: Column, used: np.ndarray, what: str) -> pa.Array:
     """Integers if every ID is one, or else the trimmed text: "0412" is not 412."""
     texts = column.texts
     if (broken := matches(texts, r"(?s).*\n.*") & used).any():
-        raise column.error(
-            column.rows_with(broken), "runs over several lines. Look for a stray double quote."
-        )
+        raise column.error(column.rows_with(broken), "runs over several lines. Look for a stray quote.")
     if (scientific := matches(texts, _SCIENTIFIC) & used).any():
         numbers = [Decimal(text.replace(",", ".")) for text in texts.filter(scientific).to_pylist()]
         # R writes 100000 as 1e+05. Spreadsheets drop digits from twelve on, floats from sixteen.
@@ -99,7 +97,7 @@ def read_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: st
             try:
                 numbers = column.cells.cast(pa.float32(), safe=False).to_numpy()
             except pa.ArrowNotImplementedError:
-                raise column.error(kept, f"is not a number. Correct it, {_OTHER_COLUMN}") from None
+                raise column.error(kept, _NO_NUMBER) from None
     if (infinite := np.isinf(numbers) & kept).any():
         raise column.error(infinite, "is too large for a rating or a count.")
     return numbers
@@ -121,7 +119,7 @@ def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: 
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)"
     valid = matches(texts, rf"-?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d{{1,3}})?")
     if (wrong := column.rows_with(~valid & ~missing) & kept).any():
-        raise column.error(wrong, f"is not a number. Correct it, {_OTHER_COLUMN}")
+        raise column.error(wrong, _NO_NUMBER)
     texts = pc.replace_substring(pc.replace_substring(texts, group, ""), ",", ".")
     return pc.if_else(valid, texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
@@ -129,16 +127,12 @@ def _parse_numbers(column: Column, kept: np.ndarray, decimal: str | None, kind: 
 def _decimal_mark(column: Column, texts: pa.Array, kind: str | None) -> str:
     """The mark that some cell proves to be the decimal one, as 4,5 does and 1,234 does not."""
     for mark, group in ".,", ",.":
-        has_mark = matches(texts, rf"-?[\d{group}]*[{mark}]\d+(?:e.*)?") & ~matches(
-            texts, _GROUPED % f"[{mark}]"
-        )
-        if has_mark.any() or matches(texts, rf"-?\d+(?:[{group}]\d{{3}}){{2,}}").any():
+        decimals = matches(texts, rf"-?[\d{group}]*[{mark}]\d+(?:e.*)?|-?\d+(?:[{group}]\d{{3}}){{2,}}")
+        if (decimals & ~matches(texts, _GROUPED % f"[{mark}]")).any():
             return mark
     # Counts run into thousands, and semicolons come from countries that write them as 1.234.
-    unclear = matches(
-        texts, _GROUPED % ("[.,]" if column.table.separator == ";" or kind == "counts" else ",")
-    )
-    if unclear.any():
+    marks = "[.,]" if column.table.separator == ";" or kind == "counts" else ","
+    if (unclear := matches(texts, _GROUPED % marks)).any():
         problem = "may have decimals or thousands. Name the decimal mark with decimal='.' or decimal=','."
         raise column.error(column.rows_with(unclear), problem)
     return "."

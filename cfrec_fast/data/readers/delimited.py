@@ -30,17 +30,16 @@ class DelimitedTable(Table):
         self._mark = self.separator.replace("::", "\x1f")  # Arrow takes one character
         self._has_quotes, self._row_per_line = decoding.mapped(path).find(b'"') >= 0, True
         self._make_regular()
-        offsets, rows = zip(*islice(self._records(decoding.mapped(self._path)), decoding.HEAD), strict=True)
-        rows = tuple([cell.strip() for cell in row] for row in rows)
-        start, has_header = _find_start(list(rows), set(map(names.plain, expected)))
+        head = list(islice(self._records(decoding.mapped(self._path)), decoding.HEAD))
+        rows = [[cell.strip() for cell in row] for _, row in head]
+        start, has_header = _find_start(rows, set(map(names.plain, expected)))
         if above := sum(map(any, rows[:start])):
             note(f"{name}: skipped {counted(above, 'line')} above the table.")
         self._skip = start + has_header
-        self._body = rows[self._skip :]
-        self._offset = offsets[self._skip - 1] if self._skip else 0
+        self._body, self._offset = rows[self._skip :], head[self._skip - 1][0] if self._skip else 0
         header = rows[start] if has_header else None
         super().__init__(
-            name, header, len(header) if header else _usual(len(r) for r in self._body if any(r))
+            name, header, _usual(len(row) for row in ([header] if header else self._body) if any(row))
         )
         if self.width and not header:
             if _could_be_names(self._body):
@@ -51,11 +50,10 @@ class DelimitedTable(Table):
         return False
 
     def place(self, row: int) -> str:
-        content, offset = decoding.mapped(self._path), self._offset
-        if not self._row_per_line:
-            for offset, _ in islice(self._records(content), self._skip + row):  # noqa: B007
-                row = 0
-        return f"line {len(content[:offset].splitlines()) + row + 1}"
+        if self._row_per_line:
+            return f"line {self._skip + row + 1}"
+        above = islice(self._records(decoding.mapped(self._path)), self._skip + row)
+        return "line " + str(1 + sum(1 + "".join(cells).count("\n") for _, cells in above))
 
     def _make_regular(self) -> None:
         """Continue with a copy, if the separator or the quotes need one."""
@@ -92,9 +90,13 @@ class DelimitedTable(Table):
             coded = pa.dictionary(pa.int32(), pa.string())
             return self._parse({at: pa.string() if at in long else coded for at in wanted}).columns
 
-        uneven: list[Any] = []
-        even = self._parse(dict.fromkeys(wanted, pa.string()), lambda row: uneven.append(row) or "skip")  # type: ignore[func-returns-value]
-        rows = {row.number - 1: next(self._records(row.text.encode()))[1] for row in uneven}
+        rows: dict[int, list[str]] = {}
+
+        def set_aside(row: Any) -> str:
+            rows[row.number - 1] = next(self._records(row.text.encode()))[1]
+            return "skip"
+
+        even = self._parse(dict.fromkeys(wanted, pa.string()), set_aside)
         if positions is None:
             usual = _usual([len(row) for row in rows.values() if len(row) > 1] + [self.width] * len(even))
             if usual > 1 and usual != self.width:
@@ -158,7 +160,7 @@ def _find_separator(lines: list[str]) -> str:
     return max((",", "\t", ";", "|", "::"), key=evenness)
 
 
-def _could_be_names(rows: tuple[list[str], ...]) -> bool:
+def _could_be_names(rows: list[list[str]]) -> bool:
     """Whether the first row is pandas' column numbers, or only words that never come back."""
     if len(rows) < 2 or len(first := rows[0]) < 2:
         return False
@@ -169,7 +171,8 @@ def _could_be_names(rows: tuple[list[str], ...]) -> bool:
 def _find_start(rows: list[list[str]], expected: set[str]) -> tuple[int, bool]:
     """The record where the table starts, below any title, and whether that is a header."""
     width = _usual(len(row) for row in rows if any(row))
-    wide = [at for at, row in enumerate(rows) if sum(map(bool, row)) >= min(2, width) > 0][:_MOST_TITLE_ROWS]
+    least = 2 if 2 * sum(any(row[1:]) for row in rows) >= sum(map(any, rows)) else 1  # 1 in a list of IDs
+    wide = [at for at, row in enumerate(rows) if sum(map(bool, row)) >= least][:_MOST_TITLE_ROWS]
     if not wide:
         return 0, False
 
@@ -178,9 +181,9 @@ def _find_start(rows: list[list[str]], expected: set[str]) -> tuple[int, bool]:
         return 0 if is_number(rows[at][0]) else max(names.known(rows[at]), named)
 
     full = [at for at in wide if len(rows[at]) >= width and not rows[at][0].startswith("#")] or wide
-    numeric = [at for at in full if sum(map(is_number, rows[at])) >= min(2, width - 1)]
+    numeric = [at for at in full if sum(map(is_number, rows[at])) >= max(1, min(least, width - 1))]
     above = [at for at in wide if not numeric or at < numeric[0]]
-    if above and familiar(header := max(above, key=familiar)) >= 2:
+    if above and familiar(header := max(above, key=familiar)) >= least:
         if rows[header][0] == "#" and len(rows[header]) > width:
             del rows[header][0]
         return header, True

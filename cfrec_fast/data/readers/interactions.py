@@ -1,11 +1,11 @@
 """`read_interactions`: from files and frames as people have them to `Interactions`."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from cfrec_fast import limits
 from cfrec_fast.data.events import EventLog
@@ -15,7 +15,7 @@ from cfrec_fast.data.readers import names
 from cfrec_fast.data.readers.cells import blank_ids, read_ids, read_numbers
 from cfrec_fast.data.readers.roles import Choice, Roles, find_roles
 from cfrec_fast.data.readers.sources import open_table
-from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
+from cfrec_fast.data.readers.table import NUMBER, Column, Table
 from cfrec_fast.data.readers.times import read_times
 from cfrec_fast.data.readers.titles import add_titles, titles_beside
 from cfrec_fast.errors import InputError
@@ -92,24 +92,7 @@ def _from_sparse(matrix: Any, kind: str | None) -> Interactions:
 def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: str | None) -> Interactions:
     columns = table.loaded
     users, items = columns[roles.user], columns[roles.item]
-    no_user, no_item = blank_ids(users), blank_ids(items)
-    kept = ~(no_user | no_item)
-    if users.is_text and (blocks := users.rows_with(matches(users.texts, r"\d+:")) & no_item).any():
-        raise users.error(blocks, "starts a block of rows. Put that ID into a column of each row.")
-    if items.is_text and items.mostly(r"\[.*\]"):
-        raise items.error(kept, "is a list. Give each item a row of its own, as pandas' explode does.")
-    _leave_out(table, kept, _repeated_headers(users, items), "repeating the header")
-    _leave_out(
-        table, kept, _totals(users, kept), "of totals, whose user is the only one that is not a number,"
-    )
-    if not kept.all():
-        filled = (
-            ~(no_user & no_item)
-            if roles.rating is None
-            else ~(no_user & no_item & blank_ids(columns[roles.rating]))
-        )
-        _note_left_out(table, (no_user | no_item) & filled, "without a user or an item")
-
+    kept = _rows_with_ids(users, items, None if roles.rating is None else columns[roles.rating])
     if roles.rating is None:
         if roles.kind == "ratings":
             raise InputError(f"{table.name} has no column of ratings. Choose one with rating=.")
@@ -123,10 +106,10 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
     rows = slice(None) if kept.all() else kept
     user_ids, user_rows = read_ids(users, rows, "user")
     item_ids, item_rows = read_ids(items, rows, "item")
-    times, divisor, fault = None, 1, None
-    if roles.timestamp is not None:
+    times, ticks, fault = None, 1, None
+    if roles.timestamp is not None and not columns[roles.timestamp].is_empty:
         try:
-            times, divisor = read_times(columns[roles.timestamp], kept, time_format)
+            times, ticks = read_times(columns[roles.timestamp], kept, time_format)
             times = times[rows]
         except InputError as error:
             # Times decide only which of a pair's ratings is kept.
@@ -134,18 +117,37 @@ def _from_table(table: Table, roles: Roles, decimal: str | None, time_format: st
                 raise InputError(f"{error} Or ignore the times with timestamp=False.") from None
             note(f"{error} The times are ignored.")
             fault = str(error).removeprefix(f"{table.name}, ")
-    titles = (
-        None if roles.title is None else titles_beside(columns[roles.title], rows, item_rows, len(item_ids))
-    )
+    titles = None
+    if roles.title is not None:
+        titles = titles_beside(columns[roles.title], rows, item_rows, len(item_ids))
     del users, items
     columns.clear()
 
     events = user_rows, item_rows, values[rows], times
     if kind == "counts" and events[2].min() < 0:
         events = _net_of_returns(table.name, *events)
-    data = Interactions.from_rows(user_ids, item_ids, *events, kind=kind, ticks=divisor)
+    data = Interactions.from_rows(user_ids, item_ids, *events, kind=kind, ticks=ticks)
     data = replace(data, titles=titles, log=replace(data.log, fault=fault))
     return data if len(events[0]) == len(user_rows) else data.compact()
+
+
+def _rows_with_ids(users: Column, items: Column, values: Column | None) -> np.ndarray:
+    table, no_user, no_item = users.table, blank_ids(users), blank_ids(items)
+    if (blocks := users.where(r"\d+:") & no_item).any():
+        raise users.error(blocks, "starts a block of rows. Put that ID into a column of each row.")
+    if items.is_text and items.mostly(r"\[.*\]"):
+        raise items.error(~no_item, "is a list. Give each item a row of its own, as pandas' explode does.")
+    kept = ~(no_user & no_item)
+    if values and not kept.all():  # blank rows go without a note
+        kept |= ~blank_ids(values)
+    _leave_out(table, kept, no_user | no_item, "without a user or an item")
+    if table.header:  # files that were joined end to end repeat it
+        in_users, in_items = (one.where(re.escape(table.header[one.index])) for one in (users, items))
+        _leave_out(table, kept, in_users & in_items, "repeating the header")
+    totals = users.where("(grand )?totals?:?|sum:?")
+    if totals.any() and (totals | users.where(NUMBER))[kept].all():
+        _leave_out(table, kept, totals, "of totals, whose user is the only one that is not a number,")
+    return kept
 
 
 def _net_of_returns(
@@ -197,34 +199,10 @@ def _kind_of(name: str, values: np.ndarray, *, named: bool = False) -> str:
 
 
 def _leave_out(table: Table, kept: np.ndarray, rows: np.ndarray, why: str) -> None:
-    if rows.any():
-        _note_left_out(table, rows & kept, why)
-        kept &= ~rows
-
-
-def _note_left_out(table: Table, rows: np.ndarray, why: str) -> None:
-    if rows.any():
+    if count := np.count_nonzero(rows := rows & kept):
         first = table.place(int(rows.argmax()))
-        note(f"{table.name}: {counted(int(rows.sum()), 'row')} {why} left out, first on {first}.")
-
-
-def _repeated_headers(users: Column, items: Column) -> np.ndarray:
-    """Files that were joined end to end have them."""
-    if not (header := users.table.header) or not (users.is_text and items.is_text):
-        return np.zeros(len(users.cells), bool)
-    in_users, in_items = (
-        one.rows_with(np.asarray(pc.equal(one.texts, header[one.index]))) for one in (users, items)
-    )
-    return in_users & in_items
-
-
-def _totals(users: Column, kept: np.ndarray) -> np.ndarray:
-    """A spreadsheet's row of sums, below users who are all numbers."""
-    if not users.is_text:
-        return np.zeros(len(kept), bool)
-    total = matches(users.texts, "(grand )?totals?:?|sum:?")
-    has_names = total.any() and (users.rows_with(~total & ~matches(users.texts, NUMBER)) & kept).any()
-    return users.rows_with(total & (not has_names))
+        note(f"{table.name}: {counted(int(count), 'row')} {why} left out, first on {first}.")
+        kept &= ~rows
 
 
 def _repeats_a_pair(users: np.ndarray, items: np.ndarray) -> bool:

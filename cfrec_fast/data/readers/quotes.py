@@ -42,14 +42,14 @@ def _quoted(text: str) -> str:
 
 def _swallows_rows(cell: re.Match[str], separator: str) -> bool:
     """Whether a quoted cell of several lines starts and ends on lines that are whole rows without it."""
-    if "\n" not in cell[0]:
+    between_cells = re.compile(f"[{separator}](?! )")  # a comma in prose has a space after it
+    if "\n" not in cell[0] or not between_cells.search(cell[0]):
         return False
     text, start, end = cell.string, *cell.span()
     before = text[text.rfind("\n", 0, start) + 1 : start]
     after = text[end : text.find("\n", end) % (len(text) + 1)]
     lines = (before + cell[0] + after).split("\n")
-    # A comma in prose has a space after it.
     first, last, outside = (
-        len(re.findall(f"[{separator}](?! )", part)) for part in (lines[0], lines[-1], before + after)
+        len(between_cells.findall(part)) for part in (lines[0], lines[-1], before + after)
     )
-    return first == last and (first >= outside > 0 if separator in ",; " else separator in cell[0])
+    return first == last and (first >= outside > 0 or separator not in ",; ")

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from cfrec_fast.data.notes import note
 from cfrec_fast.data.readers import names
-from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
+from cfrec_fast.data.readers.table import NUMBER, Table
 from cfrec_fast.data.readers.times import DATE, holds_times
 from cfrec_fast.errors import InputError
 
 Choice = str | int | None
 """A column's name, its position from 0, None to find it, or False for no such column."""
 
-_OPTIONS = "Choose them with user=, item= and rating=, by name or by position from 0."
+_OPTIONS = "Choose them with user=, item= and rating=, and timestamp= for times, by name or position from 0."
 
 
 @dataclass
@@ -65,9 +65,7 @@ def find_roles(table: Table, choices: dict[str, Choice], kind: str | None) -> Ro
         raise unclear(table, f"cannot tell where {missing} are", _OPTIONS)
     chosen = kind is not None
     if not chosen and table.header and rating is not None:
-        kind = next(
-            (role for role in ("ratings", "counts") if names.best([table.header[rating]], role)), None
-        )
+        kind = next((one for one in ("ratings", "counts") if names.best([table.header[rating]], one)), None)
     title = next((at for at in names.best(table.header, "title") if at not in found.values()), None)
     return Roles(user, item, rating, found["timestamp"], title, kind, chosen)
 
@@ -84,12 +82,8 @@ def _by_name(table: Table, found: dict[str, int | None], wanted: list[str], kind
             raise unclear(table, f"{rivals} could each be the {role}", f"Choose one with {role}=.")
         found[role] = suited[0] if suited else None
 
-    if (
-        "rating" in wanted
-        and kind != "counts"
-        and found["rating"] is None
-        and None not in (found["user"], found["item"])
-    ):
+    is_placed = None not in (found["user"], found["item"])
+    if is_placed and "rating" in wanted and kind != "counts" and found["rating"] is None:
         others = [at for at, name in enumerate(free()) if not names.is_bookkeeping(name)]
         for at, column in table.load(others).items():
             if not holds_times(column) and column.mostly(NUMBER):
@@ -111,28 +105,22 @@ def _by_order(table: Table, found: dict[str, int | None], wanted: list[str]) -> 
         raise unclear(table, "it has no header, and more columns than user, item, rating and time", remedy)
     taken = dict(zip(guessed, free, strict=False))
     found.update(taken)
-    for role in {"user", "item"} & set(taken):
-        if what := _other_than_ids(columns[taken[role]], role, found):
+    for role in [role for role in taken if role != "rating"]:
+        if what := _other_than_ids(table, role, found):
             problem = f"it has no header, and column {taken[role]} holds {what} where the {role}s should be"
-            raise unclear(
-                table, problem, _OPTIONS.replace("item= and rating=", "item=, rating= and timestamp=")
-            )
+            raise unclear(table, problem, _OPTIONS)
     if ids and table.name != "The table":
         roles = ", ".join(f"column {at} for the {role}" for role, at in found.items() if at is not None)
         note(f"{table.name} has no header. Taking {roles}; user=, item= and rating= choose otherwise.")
 
 
-def _other_than_ids(column: Column, role: str, found: dict[str, int | None]) -> str | None:
+def _other_than_ids(table: Table, role: str, found: dict[str, int | None]) -> str | None:
+    column, rating = table.column(found[role] or 0), found["rating"]
     if column.is_text and column.mostly(DATE):
         return "times"
-    if role == "user":
-        return None
-    if found["timestamp"] is None and found["rating"] is not None and column.mostly(r"1[0-7]\d{8}(\d{3})?"):
-        return "times"  # Unix seconds or milliseconds
-    if (
-        found["rating"] is None
-        and len(column.cells) > 50
-        and matches(column.texts, r"|[0-5]([.,][05])?").all()
-    ):
-        return "stars"
+    if role == "item" and rating is not None and found["timestamp"] is None:
+        unix = column.mostly(r"1[0-7]\d{8}(?:\d{3})?") and table.column(rating).mostly(r"\d{3,}")
+        return "times" if unix else None
+    if role == "item" and rating is None and found["timestamp"] is not None and len(column.cells) > 50:
+        return "stars" if column.where(r"|[0-5](?:[.,][05])?").all() else None
     return None

@@ -46,6 +46,9 @@ class Table(ABC):
             }
         return {at: self.loaded[at] for at in positions}
 
+    def column(self, position: int) -> "Column":
+        return self.load([position])[position]
+
     def place(self, row: int) -> str:
         """Where the user finds this row of the loaded columns."""
         return f"row {row + 1}"
@@ -74,7 +77,7 @@ class Column:
         cells = self.cells
         if len(cells) == 0:
             return pa.array([], pa.string()), np.empty(0, np.int32)
-        if pa.types.is_nested(cells.type):
+        if pa.types.is_nested(cells.type) or cells.type in (pa.binary(), pa.large_binary()):
             cells = pa.chunked_array([[str(cell or "") for cell in cells.to_pylist()]])
         if pa.types.is_dictionary(cells.type):
             chunks = cells.unify_dictionaries().chunks
@@ -99,6 +102,8 @@ class Column:
 
     @property
     def is_empty(self) -> bool:
+        if not self.is_text:
+            return self.cells.null_count == len(self.cells)
         return self.integers is None and bool(matches(self.texts, "").all())
 
     def mostly(self, pattern: str) -> bool:
@@ -106,6 +111,12 @@ class Column:
         filled = ~matches(self.texts, MISSING)
         found = matches(self.texts, pattern) & filled
         return found.any() and 2 * self.rows_with(found).sum() > self.rows_with(filled).sum()
+
+    def where(self, pattern: str) -> np.ndarray:
+        """The rows whose cell is text that matches."""
+        return (
+            self.rows_with(matches(self.texts, pattern)) if self.is_text else np.zeros(len(self.cells), bool)
+        )
 
     def rows_with(self, distinct: np.ndarray) -> np.ndarray:
         """Turn a mask over the distinct cells into a mask over the rows."""

@@ -54,7 +54,7 @@ def _parse(column: Column, kept: np.ndarray, time_format: str | None) -> tuple[p
     """The time of each distinct cell."""
     used = np.bincount(column.coded[1][kept], minlength=len(column.texts)) > 0
     if not (needed := used & ~matches(column.texts, MISSING)).any():
-        raise column.error(kept, "is not a time, and no row has one.")
+        raise column.error(kept, "is not a time, and neither is any other.")
     texts = pc.if_else(needed, column.texts, None)
     if time_format:
         readings = [pa.array([_formatted(text, time_format) for text in texts.to_pylist()], pa.int64())]

@@ -14,7 +14,7 @@ from cfrec_fast.data.readers import names
 from cfrec_fast.data.readers.cells import blank_ids, read_ids
 from cfrec_fast.data.readers.roles import unclear
 from cfrec_fast.data.readers.sources import open_table
-from cfrec_fast.data.readers.table import NUMBER, Column, Table, matches
+from cfrec_fast.data.readers.table import NUMBER, Column, Table
 from cfrec_fast.data.readers.times import holds_times
 from cfrec_fast.errors import InputError
 
@@ -25,9 +25,8 @@ def find_ids(table: Table, known: np.ndarray, what: str) -> Column:
     named = [at for at in names.best(header, what) if not names.best([header[at]], "title")]
     sure = [at for at in named if names.is_bookkeeping(header[at])]
     first = [at for at, name in enumerate(header) if name and not names.plain(name).startswith("unnamed")]
-    rivals = list(
-        table.load(sure + names.best(header, "id") or (named or first or [0])[: min(1, table.width)]).values()
-    )
+    places = sure + names.best(header, "id") or [*named, *first, *range(table.width)][:1]
+    rivals = list(table.load(places).values())
     if all(column.is_empty for column in rivals):
         raise InputError(f"{table.name} holds no {what}s.")
     if len(rivals) == 1:
@@ -68,16 +67,13 @@ def titles_beside(
     column: Column, rows: np.ndarray | slice, items: np.ndarray, n_items: int
 ) -> pa.Array | None:
     """Titles that stand beside the interactions: each item's most frequent one."""
-    titled = ~column.rows_with(matches(column.texts, ""))[rows]
+    titled = ~column.where("")[rows]
     texts, codes = column.texts.unique().sort(), column.coded[1][rows][titled]
     codes = pc.index_in(column.texts, texts).to_numpy()[codes]
     pairs, counts = np.unique(items[titled].astype(np.int64) << 32 | codes, return_counts=True)
     owners = pairs >> 32
     if 2 * np.sum(np.bincount(owners) > 1) > np.sum(np.bincount(owners, counts) > 1):
-        label = column.table.label(column.index)
-        note(
-            f"{column.table.name}: {label} differs within an item, so it is not taken for the items' titles."
-        )
+        note(f"{column.table.name}: the titles differ within an item, so they are not taken for the items'.")
         return None
     chosen, order = np.full(n_items, -1), counts.argsort(kind="stable")
     chosen[owners[order]] = pairs[order] & 0xFFFFFFFF
@@ -116,13 +112,10 @@ def add_titles(data: Interactions, source: Any) -> Interactions:
 
 
 def _find_titles(table: Table, key: int) -> Column:
-    if named := [
-        at for role in ("title", "name", "item") for at in names.best(table.header, role) if at != key
-    ]:
-        return table.load(named[:1])[named[0]]
-    unnamed = [
-        at for at in range(table.width) if at != key and not names.known((table.header or [])[at : at + 1])
-    ]
+    others, header = [at for at in range(table.width) if at != key], table.header or []
+    if named := [at for role in ("title", "name", "item") for at in names.best(header, role) if at != key]:
+        return table.column(named[0])
+    unnamed = [at for at in others if not names.known(header[at : at + 1])]
     if not names.best(table.header, "user"):  # such as the ratings, by mistake
         for column in table.load(unnamed).values():
             if not holds_times(column) and column.mostly("(?s).+") and not column.mostly(NUMBER):
