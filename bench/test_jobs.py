@@ -117,3 +117,12 @@ def test_report(ours, tmp_path, report):
     seconds, _ = ours(lambda: cf.write_report(model, why, page), rounds=1)
     outcome = f"{duration(seconds)}, {page.stat().st_size / 1e6:.1f} MB"
     report(Row(f"report on {len(why):,} explanations", outcome, "≤ 10 s", seconds <= 10))
+
+
+def test_csv(ours, tmp_path, report):
+    users = scaled(50_000, least=100)
+    model = cf.MF(dim=32, regularization=5, sweeps=4).fit(cf.generate(users, 3_000, 50 * users))
+    finding, why = ours(cf.Explainer(model).explain, rounds=2)
+    writing, _ = ours(lambda: why.write(tmp_path / "why.csv"), rounds=3)
+    check = f"{len(why):,} explanations as CSV with sentences, {(why.sizes > 0).mean():.1%} with a set"
+    report(Row(check, duration(writing), f"≤ {duration(finding)}, to find them", writing <= finding))
