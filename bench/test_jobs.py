@@ -122,7 +122,7 @@ def test_report(ours, tmp_path, report):
 def test_csv(ours, tmp_path, report):
     users = scaled(50_000, least=100)
     model = cf.MF(dim=32, regularization=5, sweeps=4).fit(cf.generate(users, 3_000, 50 * users))
-    finding, why = ours(cf.Explainer(model).explain, rounds=2)
+    finding, why = timed(cf.Explainer(model).explain, rounds=2)
     writing, _ = ours(lambda: why.write(tmp_path / "why.csv"), rounds=3)
     check = f"{len(why):,} explanations as CSV with sentences, {(why.sizes > 0).mean():.1%} with a set"
     report(Row(check, duration(writing), f"≤ {duration(finding)}, to find them", writing <= finding))

@@ -10,7 +10,7 @@ from cfrec_fast import limits
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
 from cfrec_fast.results.columns import column
-from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.explanations import Explanation, Explanations
 from cfrec_fast.results.narrator import Narrator
 from cfrec_fast.results.wording import NOT_RECOMMENDED
 
@@ -32,24 +32,34 @@ def check_made_by(model: Model, explanations: Explanations, candidates: Any = No
             f"one's is {model.fingerprint()}. Give the model that made them."
         )
     shared = shared_candidates(explanations, candidates)
-    # A history that came with the question is not the one that the model knows.
-    doubted = pc.and_(table["fingerprint"].is_null(), column(table, "history").is_null())
-    _check_sets(model, table.filter(doubted))
+    unsigned, has_history = table["fingerprint"].is_null(), column(table, "history").is_valid()
+    _check_sets(model, table.filter(pc.and_not(unsigned, has_history)))
 
     says_item = pc.and_not(table["item"].is_valid(), pc.is_in(table["cause"], pa.array(NOT_RECOMMENDED)))
-    asked = np.flatnonzero(pc.and_(doubted, says_item))
-    unfounded = np.zeros(len(table), bool)
-    own = column(table, "candidates")
-    has_own = own.is_valid().to_numpy(zero_copy_only=False)
-    is_free = ~uses_shared(table)
-    for position in asked[has_own[asked]]:
-        unfounded[position] = not _recommends(model, table.slice(position, 1), own[position].as_py())[0]
-    for alike, allowed in ((is_free & ~has_own, None), (~is_free & ~has_own, shared)):
-        positions = asked[alike[asked]]
-        for start in range(0, len(positions), _USERS_AT_ONCE):
-            part = positions[start : start + _USERS_AT_ONCE]
-            unfounded[part] = ~_recommends(model, table.take(part), allowed)
+    asked, is_shared = pc.and_(unsigned, says_item).to_numpy(), uses_shared(table)
+    alone = asked & np.asarray(pc.or_(has_history, column(table, "candidates").is_valid()))
+    parts = list(np.flatnonzero(alone)[:, None])
+    for alike in (is_shared, ~is_shared):
+        positions = np.flatnonzero(asked & ~alone & alike)
+        parts += [positions[at : at + _USERS_AT_ONCE] for at in range(0, len(positions), _USERS_AT_ONCE)]
+
+    unfounded, rescored = np.zeros(len(table), bool), pc.equal(table["claim"], "rescored").to_numpy()
+    for part in parts:
+        first = explanations[part[0]]
+        allowed = shared if is_shared[part[0]] else first.candidates
+        unfounded[part] = ~_recommends(model, table.take(part), allowed, histories_of(first))
+        # A rescored claim starts from the history folded in, which can rank otherwise than a trained vector.
+        if first.history is None and len(again := part[unfounded[part] & rescored[part]]):
+            folded = model.data.of_users(table["user"].take(again))
+            unfounded[again] = ~_recommends(model, table.take(again), allowed, folded)
     return unfounded
+
+
+def histories_of(why: Explanation) -> dict | None:
+    """The `histories=` that this row's question had."""
+    if why.history is None:
+        return None
+    return {why.user: dict(zip(why.history, why.history_values or [1.0] * len(why.history), strict=False))}
 
 
 def uses_shared(table: pa.Table) -> np.ndarray:
@@ -80,10 +90,10 @@ def _check_sets(model: Model, table: pa.Table) -> None:
         )
 
 
-def _recommends(model: Model, table: pa.Table, candidates: Any) -> np.ndarray:
+def _recommends(model: Model, table: pa.Table, candidates: Any, histories: Any) -> np.ndarray:
     places = column(table, "top_n").fill_null(1).to_numpy()
     n = min(int(places.max()) + _PAST_THE_END, limits.LIMITS["n"])
-    items, scores = model.recommend(column(table, "user"), n, candidates)
+    items, scores = model.recommend(column(table, "user"), n, candidates, histories=histories)
     wanted = model.data.item_ids[model.data.item_rows(column(table, "item"))]
     least = np.where(np.arange(scores.shape[1]) < places[:, None], scores, np.inf).min(1, initial=np.inf)
     with np.errstate(invalid="ignore"):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cfrec_fast import limits
 from cfrec_fast.errors import CfrecError
-from cfrec_fast.evaluate.ownership import uses_shared
+from cfrec_fast.evaluate.ownership import histories_of, uses_shared
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.models.base import Model
 from cfrec_fast.results.explanations import Explanation, Explanations
@@ -69,18 +69,20 @@ def cards(model: Model, why: Explanations, shared: Any, device: str) -> Iterator
     facts = (each.to_pylist() for each in (words["verb"], by_rival(why.table, words), percent(why.table)))
     for row, is_shared, verb, rival, sure in zip(why, uses_shared(why.table), *facts, strict=True):
         card = Card(row, verb, rival, sure, list(map(Member, row.removed, islice(amounts, len(row.removed)))))
-        if row.history is not None:  # The model knows nothing of this history.
-            card.history_length = len(row.history)
-        elif row.removed:
-            allowed = shared if is_shared else row.candidates
-            n = min((row.top_n or 1) + 20, limits.LIMITS["n"])
-            card.history_length = len(model.data.history(row.user))
-            card.before = _ranking(row, model.recommend(row.user, n, allowed).items)
+        if row.removed:
+            history = model.data.history(row.user) if row.history is None else row.history
+            asked: dict[str, Any] = {
+                "n": min((row.top_n or 1) + 20, limits.LIMITS["n"]),
+                "candidates": shared if is_shared else row.candidates,
+                "histories": histories_of(row),
+            }
+            card.history_length = len(history)
             with suppress(CfrecError):  # Not every model can estimate, and the page does without.
                 estimator = explainer(row.claim)
-                card.before = _ranking(row, estimator.what_if(row.user, [], n, allowed).items)
-                card.after = _ranking(row, estimator.what_if(row.user, row.removed, n, allowed).items)
-                _weigh(card.members, _influences(estimator, row))
+                card.before = _ranking(row, estimator.what_if(row.user, [], **asked).items)
+                card.after = _ranking(row, estimator.what_if(row.user, row.removed, **asked).items)
+                _weigh(card.members, _influences(estimator, row, history))
+            card.before = card.before or _ranking(row, model.recommend(row.user, **asked).items)
         yield card
 
 
@@ -91,11 +93,11 @@ def _weigh(members: list[Member], influences: np.ndarray) -> None:
     members.sort(key=lambda member: -member.share)
 
 
-def _influences(explainer: Explainer, why: Explanation) -> np.ndarray:
+def _influences(explainer: Explainer, why: Explanation, history: Any) -> np.ndarray:
     """Of each member of the set on the item's lead over its replacement."""
-    data = explainer.model.data
-    places = data.item_rows(data.history(why.user)).searchsorted(data.item_rows(why.removed))
-    return np.subtract(*explainer.influence(why.user, [why.item, why.replacement]))[places]
+    rows = explainer.model.data.item_rows
+    old, new = explainer.influence(why.user, [why.item, why.replacement], histories=histories_of(why))
+    return (old - new)[np.unique(rows(history)).searchsorted(rows(why.removed))]
 
 
 def _ranking(why: Explanation, items: np.ndarray) -> list[Ranked]:

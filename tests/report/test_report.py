@@ -265,6 +265,8 @@ def test_every_kind_of_question_gets_a_page(model, explainer, tmp_path):
     top, history = model.recommend(1, 9).items, model.data.history(1)
     for question in (
         {"users": []},
+        {"users": [1, 9999]},
+        {"users": [1, 2], "candidates": {1: top[1:], 2: top}},
         {"users": [1], "candidates": history},
         {"users": [1], "candidates": top[1:]},
         {"users": [1], "item": top[7]},
@@ -305,6 +307,17 @@ def test_a_model_is_known_by_its_fingerprint_or_else_by_what_it_recommends(model
         with pytest.raises(InputError, match=message):
             cf.write_report(other, changed(why, fingerprint=given), path)
         cf.write_report(model, changed(why, fingerprint=given), path, sample=1)
+
+
+def test_rescored_and_folded_in_rows_without_a_fingerprint_are_put_to_the_model(model, explainer, tmp_path):
+    histories = {1000: {item: 1 + item % 5 for item in model.data.history(1).tolist()}}
+    folded, path = explainer.explain(histories=histories), tmp_path / "report.html"
+    both = changed(folded + cf.Explainer(model, claim="rescored").explain(), fingerprint=None)
+    cf.write_report(model, both, path, users=[1000], sample=1)
+    assert "Afterwards" in path.read_text()
+    last = model.recommend(1000, 30, histories=histories).items[-1]
+    with pytest.raises(InputError, match="does not recommend"):
+        cf.write_report(model, changed(folded, fingerprint=None, item=last), path)
 
 
 def test_a_model_that_cannot_estimate_still_gets_its_cards(model, why, tmp_path, monkeypatch):
