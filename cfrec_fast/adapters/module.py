@@ -1,10 +1,12 @@
 """Any torch module that scores pairs of users and items from tables of user vectors."""
 
 import copy
+import inspect
 import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -212,6 +214,9 @@ def _plain_copy(module: nn.Module) -> nn.Module:
     for name, part in reversed(list(holder.named_modules())):
         if type(part).__name__ == "OptimizedModule":
             holder.set_submodule(name, next(part.children()))
+        elif hasattr(part.forward, "get_compiler_config"):
+            eager = inspect.unwrap(part.forward)
+            part.forward = MethodType(getattr(eager, "__func__", eager), part)
     return holder[0]
 
 

@@ -165,6 +165,7 @@ def mixed_up(users, items):
 def compiled_in_parts(module):
     module = copy.deepcopy(module)
     module.user = torch.compile(module.user)
+    module.item.forward = torch.compile(module.item.forward)
     return torch.compile(module)
 
 

@@ -31,8 +31,9 @@ def _as_lookup(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         index, *rest = args[1] if isinstance(args[1], tuple) and args[1] else (args[1],)
         whole_rows = all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in rest)
         return args[0], index if whole_rows else None
-    if func in (torch.index_select, Tensor.index_select) and len(args) == 3 and args[1] == 0:
-        return args[0], args[2]
+    if func in (torch.index_select, Tensor.index_select):
+        named = dict(zip(("input", "dim", "index"), args, strict=False)) | kwargs
+        return named["input"], named["index"] if named["dim"] == 0 else None
     return None, None
 
 
