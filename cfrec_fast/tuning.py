@@ -62,6 +62,23 @@ moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two li
 HARD_NEGATIVES, OTHER_NEGATIVES = 192, 512
 """A user's best items, and a sample of the rest, stand for all negatives. A matter of cost."""
 
+# Wrapped models. Margins were chosen on ML-100K under each library's own retraining, and ALS's on Last.fm.
+
+NOISY_MARGINS = (0.15, 0.3)
+"""For trainers that draw their samples at random, so that no two retrainings agree closely."""
+SURPRISE_MARGINS = (0.075, 0.25)
+SETTLED_MARGINS = (0.02, 0.07)
+"""For a module that is a dot product and stands still."""
+MOST_UNREST = 0.05
+"""A module stands still if refitting with nothing removed changes at most this share of first items."""
+AGREEING_PENALTIES = (0.5, 1.2)
+"""The penalty that a module's weights imply, over the stated one, where the two agree. Not tuned."""
+ALS_DRIFT = 3 * 15
+"""A slow drift adds up over the 15 sweeps of a usual retraining, and a margin covers three times its RMS."""
+LEAST_MISFITS = 0.025
+"""The share of IDs that must fit like strangers for data to be refused. Chosen with the ratios in
+adapters/self_check.py on ML-100K, Last.fm, Yelp and generated data, so that right data hardly ever is."""
+
 # The paper's methods
 
 PAIR_DAMPING = 1e-6

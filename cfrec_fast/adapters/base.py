@@ -17,9 +17,6 @@ from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.base import FactorModel
 
-NOISY_MARGINS = (0.15, 0.3)
-"""For trainers that draw their samples at random, so that no two retrainings agree closely."""
-
 # Outside trainers draw from global generators and bring their own threads.
 _ONE_AT_A_TIME = Lock()
 

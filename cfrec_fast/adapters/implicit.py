@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from cfrec_fast import limits
+from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
-from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped
+from cfrec_fast.adapters.base import Wrapped
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import InputError
@@ -26,8 +26,6 @@ from cfrec_fast.ops.problems import Loss, Problems
 _SIDES = ("user", "item")
 _LEAST_SWEEPS = 5
 _SLACK = 0.02
-# A slow drift adds up over the 15 sweeps of a usual retraining, and a margin covers three times its RMS.
-_DRIFT = 3 * 15
 
 
 @dataclass(eq=False, repr=False)
@@ -75,8 +73,8 @@ class ImplicitALS(_Factors):
 
         And the fewer users there are to a factor, the more all items follow one user's change.
         """
-        base, share = 0.005 + _DRIFT * self.unrest, 2 * self.factors / self.data.n_users
-        return min(base, NOISY_MARGINS[0]), min(share, NOISY_MARGINS[1])
+        base, share = 0.005 + tuning.ALS_DRIFT * self.unrest, 2 * self.factors / self.data.n_users
+        return min(base, tuning.NOISY_MARGINS[0]), min(share, tuning.NOISY_MARGINS[1])
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return over_all_pairs(weights["user"], weights["item"], rows.by_user, self._loss(rows.by_user))
@@ -117,7 +115,7 @@ class ImplicitBPR(_Factors):
 
     kind = "implicit-bpr"
     states_items = False
-    margins = NOISY_MARGINS
+    margins = tuning.NOISY_MARGINS
 
     def training(self) -> Training:
         popularity = Rows.of(self.data, CPU).by_user.others.bincount(minlength=self.data.n_items)

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfrec_fast import limits
+from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
-from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
+from cfrec_fast.adapters.base import Wrapped, seeded
 from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
 from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
@@ -32,16 +32,11 @@ from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.problems import Loss, Problems
-from cfrec_fast.tuning import MIXED_MARGIN
 
 log = logging.getLogger("cfrec_fast")
 
 LOSSES = ("mse", "bce", "bpr")
-_SETTLED_MARGINS = (0.02, 0.07)
 _SAMPLED_USERS = 200
-_MOST_UNREST = 0.05
-# The range of the implied penalty, over the stated one, in which the two count as agreeing.
-_BELOW, _ABOVE = 0.5, 1.2
 Retrain = Callable[[nn.Module, Interactions], nn.Module | None]
 
 
@@ -57,7 +52,7 @@ class TorchModule(Wrapped):
 
     kind = "torch-module"
     protocols = ("warm",)
-    margins = NOISY_MARGINS
+    margins = tuning.NOISY_MARGINS
 
     def attach(
         self,
@@ -231,13 +226,16 @@ def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
     # A slope is the derivative of r²/2, or of the cross-entropy, summed over all rows.
     of_sum = weight_decay / 2 if wrapped.loss == "mse" else weight_decay
     of_mean = of_sum * len(wrapped.data) * (1 + wrapped.negatives * (wrapped.loss == "bce"))
-    if implied > _ABOVE * of_mean:
+    below, above = tuning.AGREEING_PENALTIES
+    if implied > above * of_mean:
         wrapped.penalty, wrapped.damping = of_mean, implied - of_mean
-    elif stated := [one for one in (of_mean, of_sum) if _BELOW * one <= implied <= _ABOVE * one]:
+    elif stated := [one for one in (of_mean, of_sum) if below * one <= implied <= above * one]:
         wrapped.penalty = stated[0]
-        if not wrapped.negatives:
-            wrapped.margins = _SETTLED_MARGINS if wrapped.is_dot_product else MIXED_MARGIN  # type: ignore[assignment]
-            wrapped.converged = not wrapped.is_dot_product and _stands_still(wrapped.users(CPU))
+        is_still = not wrapped.negatives and _stands_still(wrapped.users(CPU))
+        if is_still and wrapped.is_dot_product:
+            wrapped.margins = tuning.SETTLED_MARGINS
+        elif not (wrapped.negatives or wrapped.is_dot_product):
+            wrapped.margins, wrapped.converged = tuning.MIXED_MARGIN, is_still  # type: ignore[assignment]
     else:
         log.warning(
             f"The module's weights are far from standing still under weight_decay={weight_decay:g} as an L2 "
@@ -254,7 +252,7 @@ def _stands_still(everyone: VectorBatch) -> bool:
     before, after = (
         each.top(1)[0] for each in (users, users.at(users.scorer.refit().vectors(users.problems, None)))
     )
-    return float((before != after).float().mean()) <= _MOST_UNREST
+    return float((before != after).float().mean()) <= tuning.MOST_UNREST
 
 
 def _objective(data: Interactions, loss: str | None, negatives: int | None) -> tuple[str, int]:

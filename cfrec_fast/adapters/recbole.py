@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits
+from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
-from cfrec_fast.adapters.base import NOISY_MARGINS, Wrapped, seeded
+from cfrec_fast.adapters.base import Wrapped, seeded
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
@@ -98,7 +98,7 @@ class _RecBole(Wrapped):
     """With Adam, these two state the same for each user; see `Training`."""
 
     states_items = False
-    margins = NOISY_MARGINS
+    margins = tuning.NOISY_MARGINS
 
     def __post_init__(self) -> None:
         self._source: _Source | None = None

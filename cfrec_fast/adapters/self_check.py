@@ -8,6 +8,7 @@ from scipy.special import expit
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
+from cfrec_fast.tuning import LEAST_MISFITS
 
 _SAMPLE = 20_000
 _SCORED_PAIRS = 256
@@ -18,8 +19,6 @@ _STANDARD_ERRORS = 3.0
 # The check for a partial mismatch: how many IDs it judges, against how many strangers, on how many pairs.
 _JUDGED, _STRANGERS = 256, 16
 _LEAST_EACH, _MOST_EACH, _BASELINE = 10, 64, 128
-# This and the ratios in `_misfits` were chosen on ML-100K, Last.fm, Yelp and generated data.
-_LEAST_SHARE = 0.025
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Of each pair of a user's and an item's row."""
@@ -117,7 +116,7 @@ def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.nda
         pairs = [one.ravel() for one in np.broadcast_arrays(rows[places], others)]
         return score(*(pairs if side == "user" else pairs[::-1])).reshape(len(places), -1).astype(np.float64)
 
-    scores, least = block(places, partners[taken]), max(4, _LEAST_SHARE * len(rows))
+    scores, least = block(places, partners[taken]), max(4, LEAST_MISFITS * len(rows))
     if rated:
         # The ratings bear out all that sets a trained row apart from the typical one, or more.
         apart, errors = scores[0] - scores[1:].mean(0), data.values[taken] - scores[0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cfrec_fast import limits
+from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import Wrapped
 from cfrec_fast.data.interactions import Interactions
@@ -40,7 +40,7 @@ class SurpriseSVD(Wrapped):
     """Surprise's `lr_pu`, `reg_pu` and the like."""
 
     kind = "surprise-svd"
-    margins = (0.075, 0.25)
+    margins = tuning.SURPRISE_MARGINS
     library = ("surprise", "scikit-surprise")
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native
@@ -81,10 +80,7 @@ def define(
 
 def call(name: str, /, **arguments: Any) -> None:
     """`torch.ops.cfrec.<name>` with all its checks, less the dispatcher, which costs as much as one user."""
-    if is_in_torch_dispatch_mode():
-        getattr(torch.ops.cfrec, name)(**arguments)
-    else:
-        _KERNELS[name].run(arguments)
+    _KERNELS[name].run(arguments)
 
 
 class _Layout(NamedTuple):

@@ -4,13 +4,14 @@ The calls are real ones, recorded while the package is used, with one argument s
 """
 
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import every_kernel
 from cfrec_fast.errors import InputError
+from cfrec_fast.ops import signature
 
 ONLY_PASSED_ON = {"item_at_place"}
 """Integer arguments whose values a kernel copies to its output, and never uses as an index."""
@@ -20,23 +21,18 @@ def copied(arguments):
     return {name: value.clone() if torch.is_tensor(value) else value for name, value in arguments.items()}
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = {}
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "cfrec":
-            named = {field.name: value for field, value in zip(operator._schema.arguments, args, strict=True)}
-            self.calls.setdefault((operator, bool(named.get("widths"))), copied(named))
-        return operator(*args, **(kwargs or {}))
-
-
 @cache
 def recorded_calls(device):
-    with Recorder() as recorder:
+    calls, run = {}, signature._Kernel.run
+
+    def record(kernel, given):
+        operator = getattr(torch.ops.cfrec, kernel.name).default
+        calls.setdefault((operator, bool(given.get("widths"))), copied(given))
+        run(kernel, given)
+
+    with patch.object(signature._Kernel, "run", record):
         every_kernel.main(device)
-    return [(operator, arguments) for (operator, _), arguments in recorder.calls.items()]
+    return [(operator, arguments) for (operator, _), arguments in calls.items()]
 
 
 def tensor_arguments(device):

@@ -18,6 +18,7 @@ from cfrec_fast.models.factor.scorer import dot_schedules
 from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.head import Head
+from cfrec_fast.ops.precision import full_precision
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.refit import Margin, Refit
 from cfrec_fast.ops.spans import Lists, Spans
@@ -64,6 +65,7 @@ class _OnMoves(Proposer):
     def start(self) -> Trials:
         return Trials.empty(self.users, self.users.problems.vectors)
 
+    @full_precision()
     def propose(self, current: Trials) -> Trials:
         goal, sign = self.goal[current.owner], self.sign
         users = vectors_of(goal)

@@ -15,6 +15,7 @@ from cfrec_fast import tuning
 from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.rows import Side
 from cfrec_fast.ops import native
+from cfrec_fast.ops.precision import full_precision
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
@@ -54,6 +55,7 @@ class ExpectedLoss:
         items = order[taken].to(self.chances.device)
         return items.int(), self.chances[items] / included[taken].to(self.chances)
 
+    @full_precision()
     def expand(self, problems: Problems, hard: Tensor) -> Expansion:
         """`hard` holds each user's best items, whatever may be recommended."""
         spans, size = problems.spans, problems.vectors.shape[1]
