@@ -1,5 +1,6 @@
 """Explain RecBole's BPR. Its NeuMF is wrapped in the same way. Writes into the working directory."""
 
+import os
 from pathlib import Path
 
 from recbole.config import Config
@@ -16,9 +17,12 @@ clicks.to_csv("dataset/clicks/clicks.inter", sep="\t", header=["user_id:token", 
 
 config = Config("BPR", "clicks", config_dict={"epochs": 20, "learning_rate": 0.01, "embedding_size": 16})
 init_seed(config["seed"], config["reproducibility"])
-train_data, _, _ = data_preparation(config, create_dataset(config))
+train_data, valid_data, test_data = data_preparation(config, create_dataset(config))
 bpr = BPR(config, train_data.dataset).to(config["device"])
-Trainer(config, bpr).fit(train_data, saved=False)
+trainer = Trainer(config, bpr)
+trainer.fit(train_data, valid_data)
+os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # evaluate unpickles the checkpoint that fit just wrote
+print(trainer.evaluate(test_data))
 
 model = cf.wrap(bpr, train_data)
 why = cf.Explainer(model).explain(range(1, 21))

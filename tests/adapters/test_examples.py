@@ -18,6 +18,7 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     pytest.importorskip(LIBRARIES[name])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name])  # RecBole reads the command line
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "0")  # so that RecBole's example leaves no trace
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     *_, sentence, verdict = capsys.readouterr().out.splitlines()
     assert sentence.startswith("Recommended ") and " because you " in sentence
