@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from cfrec_fast.models.factor.implicit_mf import ImplicitMF as ImplicitMF
     from cfrec_fast.models.factor.mf import MF as MF
     from cfrec_fast.models.factor.ncf import NCF as NCF
+    from cfrec_fast.models.history.ease import EASE as EASE
+    from cfrec_fast.models.history.item_item import ItemItem as ItemItem
     from cfrec_fast.report.page import write_report as write_report
     from cfrec_fast.results.explanations import Explanation as Explanation
     from cfrec_fast.results.explanations import Explanations as Explanations
@@ -40,12 +42,14 @@ __path__ = extend_path(__path__, __name__)
 # Names load on first use, so that `cfrec --help` does not import torch.
 _HOMES = {
     "CfrecError": "errors",
+    "EASE": "models.history.ease",
     "Explainer": "explain.explainer",
     "Explanation": "results.explanations",
     "Explanations": "results.explanations",
     "FM": "models.factor.fm",
     "ImplicitMF": "models.factor.implicit_mf",
     "Interactions": "data.interactions",
+    "ItemItem": "models.history.item_item",
     "MF": "models.factor.mf",
     "NCF": "models.factor.ncf",
     "accuracy": "evaluate.accuracy",

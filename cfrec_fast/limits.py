@@ -5,6 +5,7 @@ from cfrec_fast.errors import InputError
 LIMITS = {
     "users": 2**31 - 1,
     "items": 16_000_000,
+    "items of a dense model": 50_000,  # EASE, and ItemItem with dense weights
     "history": 1_000_000,  # interactions of one user
     "dim": 1024,
     "FM dim": 128,

@@ -79,6 +79,12 @@ LEAST_MISFITS = 0.025
 """The share of IDs that must fit like strangers for data to be refused. Chosen with the ratios in
 adapters/self_check.py on ML-100K, Last.fm, Yelp and generated data, so that right data hardly ever is."""
 
+# Item-item models
+
+EASE_PENALTY, EASE_THIN_ITEM = 2.5, 60.0
+"""EASE's penalty for each item of a typical history, and the count of a typical item at which it doubles.
+By held-out NDCG@10 on ML-100K, Yelp and Last.fm, whole and thinned to a quarter or a tenth."""
+
 # The paper's methods
 
 PAIR_DAMPING = 1e-6

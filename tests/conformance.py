@@ -57,6 +57,11 @@ MODELS = {
     "ImplicitMF": lambda: cf.ImplicitMF(dim=6).fit(counts()),
     "NCF": lambda: cf.NCF(dim=4, weight_decay=1e-3, steps=600).fit(ratings()),
     "FM": lambda: cf.FM(dim=3, sweeps=100, burn_in=30, samples=10).fit(cf.generate(300, 70, 9000, seed=3)),
+    "EASE": lambda: cf.EASE(20).fit(ratings()),
+    "ItemItem dense": lambda: cf.ItemItem.from_weights(ratings(), built("EASE").weights["weights"]),
+    "ItemItem sparse": lambda: cf.ItemItem.from_weights(
+        ratings(), built("EASE").weights["weights"].relu().to_sparse()
+    ),
     "module": lambda: cf.wrap(Tanh(built("MF")), ratings(), check_data=False),
     "implicit ALS": lambda: implicit(lambda i: i.als.AlternatingLeastSquares, factors=6, random_state=0),
     "implicit BPR": lambda: implicit(

@@ -87,9 +87,7 @@ def train(
 
 
 def default_model(kind_of_data: str) -> str:
-    from cfrec_fast.models.file import MODELS
-
-    return "implicit-mf" if kind_of_data == "counts" and "implicit-mf" in MODELS else "mf"
+    return "implicit-mf" if kind_of_data == "counts" else "mf"
 
 
 def new_model(kind: str, keywords: dict[str, Any]) -> Model:
@@ -98,6 +96,8 @@ def new_model(kind: str, keywords: dict[str, Any]) -> Model:
     if (model := MODELS.get(kind.lower())) is None:
         raise InputError(f"Unknown model {kind!r}. Use one of: {', '.join(MODELS)}.")
     known = inspect.signature(model).parameters
+    if "seed" not in known:  # nothing in its training is random
+        keywords = {name: value for name, value in keywords.items() if name != "seed"}
     if unknown := [name for name in keywords if name not in known]:
         raise InputError(f"The model {kind} has no setting {unknown[0]!r}. It has: {', '.join(known)}.")
     return model(**keywords)

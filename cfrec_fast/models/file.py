@@ -11,8 +11,9 @@ from cfrec_fast.models.factor.fm import FM
 from cfrec_fast.models.factor.implicit_mf import ImplicitMF
 from cfrec_fast.models.factor.mf import MF
 from cfrec_fast.models.factor.ncf import NCF
+from cfrec_fast.models.history.ease import EASE
 
-MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF, FM)}
+MODELS: dict[str, type[Model]] = {model.kind: model for model in (MF, ImplicitMF, NCF, FM, EASE)}
 
 
 def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:

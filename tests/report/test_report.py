@@ -280,7 +280,8 @@ def test_every_kind_of_question_gets_a_page(model, explainer, tmp_path):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_model_gets_a_page(kind, model, tmp_path):
-    other = MODELS[kind](dim=4, **{"ncf": {"steps": 50}, "fm": {"sweeps": 20}}.get(kind, {})).fit(model.data)
+    quick = {"ncf": {"dim": 4, "steps": 50}, "fm": {"dim": 4, "sweeps": 20}, "ease": {}}
+    other = MODELS[kind](**quick.get(kind, {"dim": 4})).fit(model.data)
     item, replacement = other.recommend(1, 2).items
     why = [{"user": 1, "item": item, "removed": model.data.history(1)[:2], "replacement": replacement}]
     cf.write_report(other, why, tmp_path / "report.html")

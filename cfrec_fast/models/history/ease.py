@@ -1,0 +1,102 @@
+"""EASE (Steck, 2019): the item-item model that has a closed form."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from cfrec_fast import limits, tuning
+from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
+from cfrec_fast.models import checks
+from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.history.item_item import AdditiveModel
+from cfrec_fast.models.rows import Rows
+from cfrec_fast.ops.native import Device, choose_device
+
+_BYTES_PER_PAIR = 12  # the inverse in float64, and the weights
+
+
+class EASE(AdditiveModel):
+    """Minimises ‖X − XW‖² + regularization·‖W‖² with zeros on the diagonal of W.
+
+    X has 1 for each positive rating or count, or with `binary=False` the values as they are.
+    By default `regularization` follows the data.
+    """
+
+    kind = "ease"
+    protocol = continued_protocol = "scratch"
+
+    def __init__(self, regularization: float | None = None, *, binary: bool = True) -> None:
+        self._asked = self.regularization = checks.optional(checks.positive, "regularization", regularization)
+        self.binary = checks.flag("binary", binary)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"regularization": self.regularization, "binary": self.binary}
+
+    def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
+        """`diagonal` is that of P = (XᵀX + regularization·I)⁻¹. With the weights it gives all of P."""
+        return {"weights": (data.n_items, data.n_items), "diagonal": (data.n_items,)}
+
+    def fit(self, data: Interactions, device: Device = "auto") -> Self:
+        _check_size(checks.interactions(data).n_items)
+        rows = Rows.of(data, choose_device(device))
+        if not (x := self.inputs(rows.by_user.values)).any():
+            raise InputError("No value is above 0, so there is nothing to learn from.")
+        regularization = self._asked or _usual_regularization(rows, x)
+        self.adopt(data, _solve(rows, x, regularization)).replayable = True
+        self.regularization = regularization
+        return self
+
+    def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        """The optimum is unique, so both protocols fit from scratch, with the same penalty."""
+        if protocol not in ("scratch", "warm"):
+            raise unknown_protocol(self, protocol, "scratch", "warm")
+        if steps is not None:
+            raise InputError("EASE is solved in closed form and takes no steps. Leave steps= out.")
+        rows, regularization = Rows.of(self.data, device), self.regularization or 0.0
+
+        def run(dropped: Tensor) -> Iterator[Weights]:
+            return (
+                _solve(rows, self.inputs(rows.by_user.values) * ~each, regularization) for each in dropped
+            )
+
+        return Retrainer(run, bytes_each=_BYTES_PER_PAIR * self.data.n_items**2)
+
+
+def _check_size(items: int) -> None:
+    advice = "Leave out the rare items, or train a sparse model and use ItemItem.from_weights."
+    if items > (most := limits.LIMITS["items of a dense model"]):
+        raise InputError(f"The data has {items:,} items, and for EASE the limit is {most:,}. {advice}")
+    needed, memory = _BYTES_PER_PAIR * items**2, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise InputError(
+            f"EASE needs {needed / 1e9:.0f} GB for {items:,} items, and this machine has "
+            f"{memory / 1e9:.0f} GB. {advice}"
+        )
+
+
+def _usual_regularization(rows: Rows, x: Tensor) -> float:
+    """Long histories overfit sooner, and so do items that few have had. Typical is by interaction."""
+    counts = rows.by_user.others.bincount()
+    history, item = (
+        float(each.double().square().sum()) / len(x) for each in (rows.by_user.spans.length, counts)
+    )
+    penalty = tuning.EASE_PENALTY * history * (1 + (tuning.EASE_THIN_ITEM / item) ** 2)
+    return float(f"{penalty * x.double().square().mean():.2g}")
+
+
+def _solve(rows: Rows, x: Tensor, regularization: float) -> Weights:
+    spans, items = rows.by_user[:2]
+    offsets = torch.cat([spans.begin, spans.begin.new_tensor([len(x)])])
+    matrix = scipy.sparse.csr_array(tuple(each.cpu() for each in (x.double(), items, offsets)), rows.shape)
+    system = torch.tensor((matrix.T @ matrix).toarray(), device=rows.device)
+    system.diagonal().add_(regularization)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
+    diagonal = inverse.diagonal().clone()
+    weights = inverse.div_(-diagonal).float().contiguous().fill_diagonal_(0)
+    return {"weights": weights, "diagonal": diagonal.float()}
