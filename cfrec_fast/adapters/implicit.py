@@ -231,6 +231,8 @@ def _interactions(given: Any) -> Interactions:
         raise InputError("implicit's models do not keep their data. Use cf.wrap(model, user_items).")
     if not scipy.sparse.issparse(given):
         return checks.interactions(read_interactions(given))
+    limits.check("users", given.shape[0])
+    limits.check("items", given.shape[-1])
     matrix = given.tocsr().tocoo()
     users, items = map(np.arange, matrix.shape)
     kind = "ratings" if (matrix.data < 0).any() else "counts"

@@ -10,6 +10,7 @@ CASES = {
     "users is 2,147,483,648": "read(sparse.coo_array(([1], ([0], [0])), (2**31, 5)))",
     "items is 3,000,000,000": "read(sparse.csr_array(([1], ([0], [0])), (5, 3 * 10**9)))",
     "items is 16,000,001": "read(sparse.coo_array(([1], ([0], [0])), (2**31 - 1, 16_000_001)))",
+    "users is 5,000,000,000": "for_implicit(sparse.coo_array(([1], ([0], [0])), (5 * 10**9, 5)))",
     "users is 3,000,000,000": "arrays([0], [0], user_ids=range(3 * 10**9))",
     "items is 2,000,000,000": "arrays([0], [0], item_ids=range(2 * 10**9))",
     "items is 16,000,002": "arrays((rows := np.arange(16_000_002, dtype='i4')) % 99, rows)",
@@ -26,6 +27,7 @@ import json, os, resource, sys
 import numpy as np, pyarrow as pa
 from scipy import sparse
 import cfrec_fast as cf
+from cfrec_fast.adapters.implicit import _interactions as for_implicit
 read, arrays, one_line = cf.read_interactions, cf.Interactions.from_arrays, sys.argv[2]
 read({'user': ['a'], 'item': [1]})
 size = int(open('/proc/self/statm').read().split()[0]) * os.sysconf('SC_PAGE_SIZE') + 2**30
