@@ -85,6 +85,14 @@ EASE_PENALTY, EASE_THIN_ITEM = 2.5, 60.0
 """EASE's penalty for each item of a typical history, and the count of a typical item at which it doubles.
 By held-out NDCG@10 on ML-100K, Yelp and Last.fm, whole and thinned to a quarter or a tenth."""
 
+# Functions of the history
+
+MOST_NOISE = 2e-3
+"""The share of the scores' spread by which a function may differ between calls. Not tuned: it lies far
+above the rounding of float32, and below the effect of any dropout."""
+NOISE_MARGIN = 4.0
+"""A set must lead by this many times the largest difference seen: two scores, each off by twice as much."""
+
 # The paper's methods
 
 PAIR_DAMPING = 1e-6

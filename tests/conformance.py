@@ -9,6 +9,7 @@ import torch
 
 import cfrec_fast as cf
 from cfrec_fast.errors import InputError
+from history_functions import Autoencoder, Recurrent
 from toy_model import Loudest
 
 
@@ -72,6 +73,8 @@ MODELS = {
         num_threads=1,
     ),
     "Surprise SVD": surprise_svd,
+    "function of a history": lambda: cf.wrap(Autoencoder(70), ratings(), reads="history"),
+    "function of a sequence": lambda: cf.wrap(Recurrent(70), counts(), reads="sequence", length=12),
     "toy": lambda: Loudest().fit(ratings()),
 }
 

@@ -142,7 +142,7 @@ class TorchModule(Wrapped):
         module = copy.deepcopy(self._module).to(self._home).train()
         with seeded(0), torch.enable_grad():
             result = self._retrain(module, self.data.select(kept))
-        weights = _plain_copy(result if isinstance(result, nn.Module) else module).state_dict()
+        weights = plain_copy(result if isinstance(result, nn.Module) else module).state_dict()
         checks.shapes(weights, self.weight_shapes(self.data), self.data)
         return weights
 
@@ -180,7 +180,7 @@ def wrap_module(
     if weight_decay is not None:
         weight_decay = checks.positive("weight_decay", weight_decay, or_zero=True)
     wrapped = TorchModule(*_objective(data, loss, negatives))
-    module = _plain_copy(model).to(CPU, torch.float32).eval()
+    module = plain_copy(model).to(CPU, torch.float32).eval()
     rows = {"user": user_rows, "item": item_rows}
     anatomy = inspect_module(module, data, score, user_tables, rows, wrapped.loss)
     wrapped.attach(module, anatomy, data, retrain, home=next(model.parameters()).device)
@@ -200,7 +200,7 @@ def wrap_module(
     return wrapped
 
 
-def _plain_copy(module: nn.Module) -> nn.Module:
+def plain_copy(module: nn.Module) -> nn.Module:
     """Without the wrappers of `torch.compile`, which hide the lookups and rename the weights."""
     try:
         holder = nn.ModuleList([copy.deepcopy(module)])

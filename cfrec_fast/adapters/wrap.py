@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from cfrec_fast.adapters import implicit, recbole, surprise
+from cfrec_fast.adapters.function import wrap_function
 from cfrec_fast.adapters.inspection import NO_USER_VECTOR
 from cfrec_fast.adapters.module import wrap_module
 from cfrec_fast.errors import InputError
@@ -29,11 +30,14 @@ def wrap(model: Any, data: Any = None, **options: Any) -> Model:
     `data` is what it was trained on: the matrix for implicit, nothing for Surprise, `train_data` for RecBole,
     and anything that `read_interactions` takes for a torch module.
 
-    A torch module takes the options `loss` ("mse", "bce" or "bpr"), `weight_decay`, `negatives`,
-    `user_rows`, `item_rows`, `user_tables`, `score` and `retrain`. `check_data=False` skips the test that the
-    model knows the data.
+    With `reads="history"` or `reads="sequence", length=50`, `model` is any function or module that scores all
+    items from a user's history. See docs/history-models.md.
+
+    Another torch module takes the options `loss` ("mse", "bce" or "bpr"), `weight_decay`, `negatives`,
+    `user_rows`, `item_rows`, `user_tables`, `score` and `retrain`. `check_data=False` skips the test
+    that the model knows the data.
     """
-    adapter = _adapter_for(model)
+    adapter = wrap_function if "reads" in options else _adapter_for(model)
     known = [p.name for p in inspect.signature(adapter).parameters.values() if p.kind == p.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in known]:
         raise InputError(

@@ -56,7 +56,8 @@ class Plan:
             name: part for name, part in question.items() if part is not signature.parameters[name].default
         }
         given = parts.pop("histories", None)
-        histories = None if given is None else as_histories(given, data)
+        reads_values = explainer.model.reads_values
+        histories = None if given is None else as_histories(given, data, reads_values=reads_values)
         known = data if histories is None else histories
         users = _users(list(given) if users is None and isinstance(given, Mapping) else users, known)
 

@@ -77,7 +77,7 @@ def random_sets(model: Model, explanations: Any, seed: int = 0) -> Explanations:
     folded_in = column(table, "history").to_pylist()
     sets = []
     for user, given, size in zip(table["user"].to_pylist(), folded_in, why.sizes, strict=True):
-        history = data.history(user) if given is None else given
+        history = data.history(user) if given is None else list(dict.fromkeys(given))
         if size > len(history):
             raise InputError(
                 f"The set of user {user!r} is larger than their history. Is it for another model?"

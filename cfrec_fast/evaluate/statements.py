@@ -1,5 +1,6 @@
 """From a table of explanations, in IDs, to claims about the model's rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,9 @@ def _histories(table: pa.Table, data: Interactions) -> Interactions | None:
         raise InputError("Folded-in users need both history and history_values.")
     owners = np.repeat(np.arange(len(table)), pc.list_value_length(table["history"]).to_numpy())
     items = data.item_ids[data.item_rows(pc.list_flatten(table["history"]))]
-    values = pc.list_flatten(table["history_values"]).to_numpy()
-    return Interactions.from_arrays(
-        owners, items, values, kind=data.kind, user_ids=np.arange(len(table)), item_ids=data.item_ids
+    values = pc.list_flatten(table["history_values"]).fill_null(1).to_numpy()
+    # Each event of a sequence has the value of its whole interaction, so repeats must not add up.
+    histories = Interactions.from_arrays(
+        owners, items, values, kind="ratings", user_ids=np.arange(len(table)), item_ids=data.item_ids
     )
+    return replace(histories, kind=data.kind)

@@ -81,9 +81,11 @@ class Tabulator:
         if question.target is not None:
             columns["target"] = self._items(_array(question.target))
         if has_histories:
-            columns["history"] = self._item_lists(Lists(users.spans, users.items))
-            values = users.data.values[_array(users.spans.indices())]
-            columns["history_values"] = _lists(_array(users.spans.length), _arrow(values))
+            events = users.as_read()
+            lengths, interactions = _array(events.length), _array(events.entries()[1])
+            values = users.data.values[interactions]
+            columns["history"] = _lists(lengths, self._items(users.data.items[interactions]))
+            columns["history_values"] = _lists(lengths, _arrow(values, known=np.isfinite(values)))
         shared, own, has_own = vars(question.candidates).values()
         if own is not None:
             columns["restricted"] = _arrow(_array(has_own), known=_array(has_own))

@@ -33,7 +33,8 @@ class Audience:
         self.has_histories = histories is not None
         self.asked = named_users(users, [histories] if self.has_histories else parts)
         if self.has_histories:
-            everyone = everyone.fold_in(as_histories(histories, everyone.data))
+            given = as_histories(histories, everyone.data, reads_values=everyone.reads_values)
+            everyone = everyone.fold_in(given)
         self.data, self.device = everyone.data, everyone.device
         user_ids = self.data.user_ids
         rows = np.arange(len(user_ids)) if self.asked is None else ids.find(user_ids, self.asked, "user")

@@ -72,6 +72,8 @@ class Model(ABC):
     """The paper's T2 for data-based influence. None takes as many as that protocol does."""
     replayable: bool = False
     """Whether `fit` gave the weights, so that the settings can give them again."""
+    noise: float = 0.0
+    """How far scores may differ from one batch to another, where that exceeds the usual rounding."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
@@ -103,6 +105,11 @@ class Model(ABC):
         owners = everyone.spans.owners_of(lacking)
         sizes = owners.bincount(minlength=len(everyone))
         return everyone.without(Lists.packed(sizes, lacking - everyone.spans.begin[owners]))
+
+    @property
+    def reads_values(self) -> bool:
+        """Whether scores depend on the ratings or counts, and not only on the items."""
+        return True
 
     @property
     def data(self) -> Interactions:

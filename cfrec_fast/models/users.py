@@ -1,7 +1,7 @@
 """A batch of a model's users on one device. It is all that the layers above see of a model's scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,6 +12,9 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.ops.spans import Lists, Spans, pieces
 
 _SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
+
+Objective = Callable[[Tensor, Tensor], Tensor]
+"""(scores [some users, items], those users' positions in the batch) gives a number for each of them."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,23 @@ class UserBatch(ABC):
     def rescored(self) -> Self:
         """`without` nothing: where a rescored claim starts from."""
         return self
+
+    def slopes(self, objective: Objective) -> Tensor | None:
+        """For the histories end to end: the gradient of the objective by the share of each interaction that
+        remains. So a removal lowers it by about that much. None for a model without gradients."""
+        return None
+
+    def visible(self) -> Tensor | None:
+        """For the histories end to end: False where removing it as well changes no score. None: nowhere."""
+        return None
+
+    def as_read(self) -> Lists:
+        """Each user's interactions, in the order and with the repeats that the scores depend on."""
+        return Lists.packed(self.spans.length, self.spans.indices())
+
+    @property
+    def reads_values(self) -> bool:
+        return True
 
     def __len__(self) -> int:
         return self.rows.shape[0]

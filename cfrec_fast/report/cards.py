@@ -76,7 +76,7 @@ def cards(model: Model, why: Explanations, shared: Any, device: str) -> Iterator
                 "candidates": shared if is_shared else row.candidates,
                 "histories": histories_of(row),
             }
-            card.history_length = len(history)
+            card.history_length = len(set(history))
             with suppress(CfrecError):  # Not every model can estimate, and the page does without.
                 estimator = explainer(row.claim)
                 card.before = _ranking(row, estimator.what_if(row.user, [], **asked).items)

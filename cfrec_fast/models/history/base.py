@@ -11,7 +11,7 @@ from torch import Tensor
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models.base import Model, Weights
 from cfrec_fast.models.rows import Rows
-from cfrec_fast.models.users import Candidates, UserBatch
+from cfrec_fast.models.users import Candidates, Objective, UserBatch
 from cfrec_fast.ops.spans import Lists
 
 
@@ -19,6 +19,10 @@ class HistoryModel(Model):
     @abstractmethod
     def score(self, users: "HistoryBatch") -> Tensor:
         """float32 [users, items], from `users.weights` and `users.matrix()`, on the users' device."""
+
+    def slopes(self, users: "HistoryBatch", objective: Objective) -> Tensor | None:
+        """See `UserBatch.slopes`."""
+        return None
 
     def users(self, device: torch.device, weights: Weights | None = None) -> "HistoryBatch":
         return HistoryBatch.of(self, weights or self.scoring_weights(device), self.data, device)
@@ -63,6 +67,13 @@ class HistoryBatch(UserBatch):
 
     def score_all(self, among: Tensor | None = None) -> Tensor:
         return self._scores
+
+    @property
+    def reads_values(self) -> bool:
+        return self.model.reads_values
+
+    def slopes(self, objective: Objective) -> Tensor | None:
+        return self.model.slopes(self, objective)
 
     def look(self, k: int, candidates: Candidates, named: Lists) -> tuple[Tensor, Tensor, Tensor]:
         """Piece by piece, so that the model runs once for each user."""
