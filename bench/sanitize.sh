@@ -31,7 +31,7 @@ for level in ${LEVELS:-$(sanitized -c 'from cfrec_fast.ops import native; print(
   CFREC_SIMD=$level sanitized bench/every_kernel.py cpu
 done
 
-(($#)) || set -- tests/core/test_{determinism,statuses,scores,influence}.py
+(($#)) || set -- tests/*/test_{determinism,statuses,scores,influence}.py
 # pytest would swallow the report of a process that aborts.
 sanitized -m pytest -q -x --capture=sys -p no:benchmark "$@"
 echo "No finding."

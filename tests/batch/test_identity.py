@@ -136,13 +136,13 @@ class Biased(torch.nn.Module):
         return (self.user(users) * self.item(items)).sum(-1) + biases[..., 0] + self.mean
 
 
-def test_checkpoints_know_the_function_that_retrains(model, explainer, tmp_path):
+def test_checkpoints_know_the_function_that_retrains(model, tmp_path):
     def placebo(factor):
         def retrain(module, data):
             module.user.weight.data *= factor
 
         wrapped = cf.wrap(Biased(model.weights), model.data, retrain=retrain)
-        return cf.verify(wrapped, explainer.explain(), sample=5, checkpoints=tmp_path).placebo
+        return cf.verify(wrapped, cf.Explainer(wrapped).explain(), sample=5, checkpoints=tmp_path).placebo
 
     assert placebo(1) == 0
     kept = set(tmp_path.iterdir())

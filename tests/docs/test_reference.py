@@ -22,7 +22,9 @@ def test_the_page_has_every_public_name():
 def test_the_page_has_the_real_signatures(name, arguments):
     real = inspect.signature(attrgetter(name)(cf)).parameters
     shown = [part.lstrip("*").partition("=") for part in arguments.split(", ") if part != "*"]
-    assert [keyword for keyword, _, _ in shown] == [keyword for keyword in real if keyword != "self"]
+    assert [keyword for keyword, _, _ in shown] == [
+        keyword for keyword in real if keyword != "self" and keyword[0] != "_"
+    ]
     for keyword, _, default in shown:
         assert real[keyword].default in (
             [ast.literal_eval(default)] if default else [None, inspect.Parameter.empty]

@@ -14,7 +14,7 @@ CALLS = {
     "predict user": lambda model, explainer: model.predict([UNKNOWN], [1]),
     "predict item": lambda model, explainer: model.predict([1], [UNKNOWN]),
     "recommend": lambda model, explainer: model.recommend([1, UNKNOWN]),
-    "explain": lambda model, explainer: explainer.explain([1, UNKNOWN]),
+    "explain": lambda model, explainer: explainer.explain([UNKNOWN]),
     "item": lambda model, explainer: explainer.explain([1], item=UNKNOWN, top_n=3),
     "target": lambda model, explainer: explainer.explain([1], target=UNKNOWN),
     "candidates": lambda model, explainer: explainer.explain([1], candidates=[1, UNKNOWN]),

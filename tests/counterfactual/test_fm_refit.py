@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from fm_oracle import conditional_scores, scores_without, small_fm, smoothed, world
 
 import cfrec_fast as cf
-from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native
+from fm_oracle import conditional_scores, scores_without, small_fm, smoothed, world
 from measure import threads
 
 
@@ -117,6 +116,10 @@ def test_fresh_chains_bear_the_sets_out(device):
     assert cf.verify(model, certified, device=device).esp == 1
 
 
-def test_gradient_influence_is_refused():
-    with pytest.raises(InputError, match="influence='data'"):
-        cf.Explainer(small_fm()).influence(0, [69])
+def test_influence_is_the_effect_of_each_single_removal():
+    explainer = cf.Explainer(small_fm())
+    item, history = small_fm().recommend(0, 1).items, small_fm().data.history(0)
+    after = [explainer.what_if(0, [each], 1, item).scores[0] for each in history]
+    np.testing.assert_allclose(
+        explainer.influence(0, item)[0], small_fm().predict(0, item) - after, atol=1e-5
+    )

@@ -16,7 +16,7 @@ def gradients(model):
     """Of the objective over all pairs, written out densely in float64."""
     data, (user, item) = model.data, (model.weights[side].double().numpy() for side in ("user", "item"))
     counts = np.zeros((data.n_users, data.n_items))
-    counts[data.users, data.items] = data.values
+    counts[data.users, data.items] = data.values / (model.count_unit or 1)
     confidence = 1 + model.alpha * (np.log1p(counts) if model.confidence == "log" else counts)
     slope = confidence * (user @ item.T - (counts > 0))
     return slope @ item + model.regularization * user, slope.T @ user + model.regularization * item

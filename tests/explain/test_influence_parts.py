@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from fm_oracle import small_fm, world
 
 import cfrec_fast as cf
 from cfrec_fast.errors import InputError
+from fm_oracle import small_fm, world
 from measure import threads
 
 USERS = [0, 7, 44]  # the last has no history
@@ -86,9 +86,9 @@ def greedy_by_the_book(scores, influence):
 @pytest.mark.parametrize("influence", ["pair", "user", "data", "data-paired"])
 def test_every_influence_combines_with_every_search(kind, influence, device):
     model, settings = model_of(kind), {"influence": influence, "device": device}
-    if kind == "fm" and not influence.startswith("data"):
-        with pytest.raises(InputError, match="MCMC"):
-            cf.Explainer(model, **settings)
+    if kind == "fm" and influence == "pair":
+        with pytest.raises(InputError, match="items' side"):
+            cf.Explainer(model, **settings).explain(USERS)
         return
     settings |= {"steps": 2} if influence.startswith("data") else {}
     native, own, iterative = (
@@ -156,5 +156,5 @@ def test_what_cannot_be_combined_says_why():
 
 def test_a_folder_is_not_resumed_with_another_function_of_the_same_name(tmp_path):
     cf.explain_to(cf.Explainer(model_of("mf"), search=lambda *_: None), tmp_path, USERS)
-    with pytest.raises(InputError, match="may have changed"):
+    with pytest.raises(InputError, match="another function"):
         cf.explain_to(cf.Explainer(model_of("mf"), search=lambda *_: ([0], 1)), tmp_path, USERS)

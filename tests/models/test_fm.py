@@ -4,11 +4,11 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from fm_oracle import all_scores, posterior_mean, small_fm, world
 
 import cfrec_fast as cf
 from cfrec_fast.errors import InputError, TrainingError
 from cfrec_fast.ops import native
+from fm_oracle import all_scores, posterior_mean, small_fm, world
 from measure import threads
 
 
