@@ -16,7 +16,8 @@ from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.identity import callers_functions, digest, release
-from cfrec_fast.results.explanations import Summary
+from cfrec_fast.results.columns import complete
+from cfrec_fast.results.explanations import Explanations, Summary
 from cfrec_fast.results.reading import read_explanations
 from cfrec_fast.results.writing import shard_name
 
@@ -47,12 +48,31 @@ def explain_to(
     `client` the workers explain and this process writes, so they need no shared disk.
     """
     plan, summary = Plan.of(explainer, "explain", users, shard_size, question), Summary()
-    fill(Path(folder).expanduser(), explainer, plan, client, read_explanations, summary.add)
+    fill(
+        Path(folder).expanduser(),
+        explainer,
+        plan,
+        client,
+        summary.add,
+        read_explanations,
+        _write_explanations,
+    )
     return summary
 
 
+def _write_explanations(why: Explanations, path: Path) -> None:
+    why.table = complete(why.table)  # Other readers of Parquet take the first shard's columns for all.
+    why.write(path)
+
+
 def fill(
-    folder: Path, explainer: Explainer, plan: Plan, client: Any, read: Reader, tally: Callable[[Any], None]
+    folder: Path,
+    explainer: Explainer,
+    plan: Plan,
+    client: Any,
+    tally: Callable[[Any], None],
+    read: Reader,
+    write: Callable[[Any, Path], None],
 ) -> None:
     """Write the shards that the folder lacks. `tally` gets every shard, old or new."""
     job = _identity(explainer, plan)
@@ -64,7 +84,7 @@ def fill(
                 # No hash sees the files and services that a function reads.
                 with progress.listen(None):
                     ((_, again),) = run(explainer, plan, [index], client, device)
-                if not _decisions(again.table).equals(_decisions(result.table)):
+                if not _same_decisions(again.table, result.table):
                     raise _another(folder, "a function that gives other answers now")
             tally(result)
             del missing[index]
@@ -72,7 +92,7 @@ def fill(
             note(f"{folder} already holds {len(plan) - len(missing):,} of {len(plan):,} shards.")
         for index, result in run(explainer, plan, missing, client, device):
             result.settings["job"] = job
-            result.write(folder / shard_name(index, len(plan)))
+            write(result, folder / shard_name(index, len(plan)))
             tally(result)
 
 
@@ -153,7 +173,9 @@ def _runs_callers_code(explainer: Explainer) -> bool:
     return any(map(callable, explainer.arguments.values())) or bool(callers_functions(explainer.model))
 
 
-def _decisions(table: pa.Table) -> pa.Table:
-    """Without the fractions, which another processor rounds differently."""
-    kinds = {field.name: getattr(field.type, "value_type", field.type) for field in table.schema}
-    return table.select([name for name, kind in kinds.items() if not pa.types.is_floating(kind)])
+def _same_decisions(made: pa.Table, stored: pa.Table) -> bool:
+    """But for the fractions, which another processor rounds differently."""
+    kinds = {field.name: getattr(field.type, "value_type", field.type) for field in made.schema}
+    return all(
+        made[name].equals(stored[name]) for name, kind in kinds.items() if not pa.types.is_floating(kind)
+    )

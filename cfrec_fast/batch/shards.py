@@ -6,11 +6,14 @@ Any method of an Explainer will do whose result has a `table`, `settings`, `data
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from cfrec_fast import progress
 from cfrec_fast.batch.plan import Plan
 from cfrec_fast.cluster import map_tasks
 from cfrec_fast.errors import DeviceError
 from cfrec_fast.explain.explainer import Explainer
+from cfrec_fast.results.columns import with_columns
 from cfrec_fast.results.explanations import Explanations
 
 
@@ -58,6 +61,8 @@ def run(
 def _answer(shared: tuple[Explainer, str, dict[str, Any]], shard: dict[str, Any]) -> Any:
     explainer, method, common = shared
     result = getattr(explainer, method)(**shard, **common)
+    if shard["users"].dtype.kind == "U":  # Another shard may hold a name among the model's numbers.
+        result.table = with_columns(result.table, user=result.table["user"].cast(pa.string()))
     result.settings["device"] = explainer.device.type
     result.data = None  # to travel light
     return result

@@ -48,9 +48,8 @@ def look_with_checkpoints(
 def _name(claims: Claims, group: Tensor | None, job: Mapping[str, object]) -> str:
     own = claims if group is None else claims[group]
     lists = [(each.length, each.entries()[1]) for each in (own.sets, own.candidates.own) if each is not None]
-    return digest(
-        [job, group is None, own.users, own.item, own.replacement, own.top_n, own.candidates.shared, lists]
-    )
+    limits = own.candidates.shared, own.candidates.has_own
+    return digest([job, group is None, own.users, own.item, own.replacement, own.top_n, limits, lists])
 
 
 def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -78,6 +78,11 @@ def column(table: pa.Table, name: str) -> pa.Array:
     return pa.nulls(len(table), column_types(table["user"].type, table["item"].type)[name])
 
 
+def complete(table: pa.Table) -> pa.Table:
+    """A canonical table with every column, also those that are absent."""
+    return pa.table({name: column(table, name) for name in COLUMNS})
+
+
 def first_that_holds(cases: list[tuple[pa.Array, object]], otherwise: object) -> pa.Array:
     """For each row, the value of the first case whose condition is true."""
     conditions, values = zip(*cases, strict=True)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from cfrec_fast.data.notes import counted
 from cfrec_fast.errors import InputError
-from cfrec_fast.results.columns import ALWAYS, STATUSES, canonical, column, with_columns
+from cfrec_fast.results.columns import ALWAYS, STATUSES, canonical, column, complete, with_columns
 from cfrec_fast.results.narrator import Id as Id
 from cfrec_fast.results.narrator import Narrator
 from cfrec_fast.results.sentences import sentences, words_for
@@ -188,7 +188,7 @@ class Explanations(Sequence[Explanation]):
             yield from part._objects()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Explanations) and self.table.equals(other.table)
+        return isinstance(other, Explanations) and complete(self.table).equals(complete(other.table))
 
     def __add__(self, other: Explanations) -> Explanations:
         return Explanations.concat([self, other])

@@ -137,6 +137,6 @@ def _scale_of(data: Interactions) -> Scale:
     if data.kind != "ratings":
         return Scale("played" if highest > 1 else "clicked")
     # A dislike is in the lower half of the scale, and also below what people usually give.
-    lower_half = 0.0 if data.values.min(initial=0) < 0 else np.nextafter(highest / 2, highest)
+    lower_half = 0.0 if data.values.min(initial=0) < 0 else np.nextafter(np.float32(highest / 2), highest)
     usual = np.median(data.values[:: len(data) // 10_000 + 1]) if len(data) else 0.0
     return Scale("rated", float(min(lower_half, usual)))

@@ -12,6 +12,7 @@ import pytest
 
 import cfrec_fast as cf
 from cfrec_fast import progress
+from cfrec_fast.batch.plan import Plan
 from cfrec_fast.errors import CfrecError, DeviceError, InputError
 from cfrec_fast.results.writing import shard_name
 
@@ -28,6 +29,22 @@ def questions(model):
         "one item for all": {"item": third[0], "top_n": 5},
         "restricted": {"candidates": set(items[:50].tolist()), "removable": lambda rating: rating >= 4},
         "histories": {"histories": histories},
+        "candidates for some": {"users": users, "candidates": {u: items[u % 7 :: 3] for u in users[20:70]}},
+        "the dicts' users": {
+            "top_n": {"9": 2, 5: 7},
+            "removable": {u: set(items[u % 2 :: 2]) for u in users[::3]},
+        },
+        "a question each": {
+            "users": users,
+            "item": dict(zip(users[20:40], third[20:40], strict=True)),
+            "target": dict(zip(users[60:80], third[60:80], strict=True)),
+            "removable": {users[25]: lambda rating: rating >= 4},
+        },
+        "one length each": {"top_n": 1 + users % 4},
+        "a shard of unknown items": {"candidates": {u: items if u > 16 else [-1] for u in users[:20]}},
+        "a shard of unknown users": {"users": [*range(-20, 20)], "target": {-20: third[0], 5: third[4]}},
+        "a name among numbers": {"users": [*users[:20].tolist(), "nobody"]},
+        "unknown to the histories": {"users": [*"abcdefghijklmnopq", "new 3"], "histories": histories},
         "certified": {"users": users[:20], "certify": True},
     }
 
@@ -55,8 +72,18 @@ def test_shards_add_up_to_the_plain_answer(model, explainer, tmp_path):
 
 
 def test_the_folder_is_an_ordinary_parquet_data_set(model, explainer, tmp_path):
-    cf.explain_to(explainer, tmp_path, shard_size=50)
-    assert pq.read_table(tmp_path)["user"].to_pylist() == model.data.user_ids.tolist()
+    users = model.data.user_ids
+    cf.explain_to(explainer, tmp_path, users, top_n={users[-1]: 3}, shard_size=50)
+    table = pq.read_table(tmp_path)
+    assert table["user"].to_pylist() == users.tolist()
+    assert table["top_n"].to_pylist()[-2:] == [None, 3]
+
+
+def test_a_shard_gets_only_its_own_users_entries(explainer):
+    plan = Plan.of(explainer, "explain", [1, 2, 3], 2, {"candidates": {3: [8], "1": {7, 5}, 4: [9]}})
+    entries = [plan.shard(index)["candidates"] for index in range(len(plan))]
+    assert [{user: list(own) for user, own in each.items()} for each in entries] == [{1: [5, 7]}, {3: [8]}]
+    assert plan.common == {}
 
 
 def test_an_interrupted_job_continues_where_it_stopped(explainer, tmp_path):
@@ -137,9 +164,14 @@ def test_two_runs_cannot_share_a_folder(explainer, tmp_path):
 
 
 def test_a_bad_question_leaves_no_folder(explainer, tmp_path):
-    for question in ({"users": [1, "nobody"]}, {"top_n": 0}):
+    for question in (
+        {"users": ["nobody"]},
+        {"top_n": 0},
+        {"target": {1: 1, 120: -1}},
+        {"top_n": {"nobody": 3}},
+    ):
         with pytest.raises(InputError):
-            cf.explain_to(explainer, tmp_path / "why", **question)
+            cf.explain_to(explainer, tmp_path / "why", shard_size=16, **question)
     assert not list(tmp_path.iterdir())
 
 
@@ -191,3 +223,21 @@ def test_a_worker_dies_in_the_middle_of_a_job(explainer, client, kill_a_worker, 
     with progress.listen(lambda _, done, __: done == 5 and kill_a_worker()):
         cf.explain_to(explainer, tmp_path / "troubled", client=client, shard_size=4)
     assert contents(tmp_path / "troubled") == contents(tmp_path / "calm")
+
+
+def test_a_wrapped_function_travels_and_is_known_by_its_content(model, client, tmp_path):
+    def wrapped(power):
+        weights = model.weights["item"] @ model.weights["item"].T
+        return cf.Explainer(
+            cf.wrap(lambda rows: rows**power @ weights, model.data, reads="history", check_data=False)
+        )
+
+    job = {"users": model.data.user_ids[:24], "shard_size": 8}
+    with interrupt_after(1), pytest.raises(KeyboardInterrupt):
+        cf.explain_to(wrapped(1), tmp_path, **job)
+    with pytest.raises(InputError, match="another model"):
+        cf.explain_to(wrapped(2), tmp_path, **job)
+    cf.explain_to(wrapped(1), tmp_path, client=client, **job)
+    why = cf.read_explanations(tmp_path)
+    assert why.sizes.any()
+    assert [each.removed for each in why] == [each.removed for each in wrapped(1).explain(job["users"])]
