@@ -109,8 +109,7 @@ struct Leverage : BlockKernel {
     const auto finish = [&](int done) CF_LAMBDA {
       const Matrix jacobian = rows.columns.jacobian();
       pinned += sum(team, rows.count, [&](int r) CF_LAMBDA {
-        const Lanes leverage =
-            work.block.whiten([&](int k) CF_LAMBDA { return load(jacobian[k] + r); }, jacobian, r);
+        const Lanes leverage = work.block.whiten(jacobian, jacobian, r);
         const Lanes share = load(rows.bend + r) * leverage;
         store(rows.slope + r, leverage / larger(1.f - share, splat(1e-3f)));
         return share;
@@ -165,10 +164,7 @@ struct NewtonStep : BlockKernel {
     each_stretch(team, rows, index, table, dropped ? dropped + replica * rows_per_replica : nullptr,
                  [&](int) CF_LAMBDA {
                    if (!few_rows) rows.add_to(team, work.block.u, rows.bend);
-                   row_sums(
-                       team, size, rows.count,
-                       [&](int k, int r) CF_LAMBDA { return load(jacobian[k] + r) * load(rows.slope + r); },
-                       [&](int k, float total) CF_LAMBDA { work.step[k] += total; });
+                   weigh_rows(team, jacobian, size, rows.count, rows.slope, work.step, true);
                  });
     if (!few_rows || !solve_among_rows(team, work, penalty + problem.damping)) {
       if (few_rows) problem.start_system(team, work.block.u), rows.add_to(team, work.block.u, rows.bend);

@@ -127,8 +127,13 @@ struct TopItems {
 
   CF_INLINE void bound_scores(const Work& work, int user) const {
     const auto at_centre = [&](int feature) CF_LAMBDA { return Single::all(centre[feature]); };
-    const float score = lane_value(
-        head.score<Single, false>(work.vector, work.lifted[user], at_centre, work.hidden).at[0], 0);
+    Single total =
+        combine<Single>(work.vector, head.linear, [&](int i) CF_LAMBDA { return at_centre(head.first + i); });
+    if (head.first) {
+      const auto input = [&](int h) CF_LAMBDA { return at_centre(h) + Single::all(work.lifted[user][h]); };
+      total = total + head.network.forward<Single, false>(head.weights, input, work.hidden);
+    }
+    const float score = lane_value(total.at[0], 0);
     Lanes squares{};
     for (int i = 0; i < head.linear; i += kLanes) {
       const Lanes apart =
@@ -181,8 +186,8 @@ struct TopItems {
   }
 
   // Inserts into the sorted list without a branch per entry. Of equal scores the earlier place stays ahead.
-  CF_RARE static void admit(Strip strip, int first, int k, const uint32_t* seen, float* threshold,
-                            float* best, float* places) {
+  CF_APART static void admit(Strip strip, int first, int k, const uint32_t* seen, float* threshold,
+                             float* best, float* places) {
     CF_UNROLL
     for (int i = 0; i < kPack; ++i, first += kLanes) {
       uint32_t waiting = lanes_above(strip.at[i], splat(best[k - 1]));

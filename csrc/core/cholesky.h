@@ -39,35 +39,11 @@ struct Cholesky {
 
   // Reads the upper triangle of `a`, which may be `u` itself. Returns the trace over the smallest pivot,
   // a rough condition number, which is not finite if the factorisation broke down.
-  CF_FUNCTION float factor(Team team, Matrix a, float shift) const {
-    return lies_fast() ? fast().factor_panels(team, a, shift) : factor_panels(team, a, shift);
-  }
+  CF_INLINE float factor(Team team, Matrix a, float shift) const { return factor(*this, team, a, shift); }
 
   // One group's lanes of out ← U⁻ᵀx, where A is the identity. Returns the squared length of each column.
-  template <class Input>
-  CF_INLINE Lanes whiten(Input x, Matrix out, int r) const {
-    Lanes length{};
-    each_tile<Single>(size, [&](int k, auto tile) CF_LAMBDA {
-      constexpr int kTile = decltype(tile)::value;
-      Single known[kTile] = {};
-      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i] + r); });
-      CF_UNROLL
-      for (int b = 0; b < kTile; b += 4) {
-        Lanes z[4];
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) z[t] = x(k + b + t) - known[b + t].at[0];
-        blocks[(k + b) / 4].forward(z);
-        CF_UNROLL
-        for (int t = 0; t < 4; ++t) {
-          store(out[k + b + t] + r, z[t]);
-          length += z[t] * z[t];
-          CF_UNROLL
-          for (int later = b + 4; later < kTile; ++later)
-            known[later].at[0] += u[k + b + t][k + later] * z[t];
-        }
-      }
-    });
-    return length;
+  CF_INLINE Lanes whiten(Matrix x, Matrix out, int r) const {
+    return whiten(*this, x.from(0, r), out.from(0, r));
   }
 
   // x ← U⁻ᵀx
@@ -105,28 +81,58 @@ struct Cholesky {
   }
 
   // x ← A⁻¹x
-  CF_INLINE void solve(Team team, float* x) const {
-    if (lies_fast() && is_fast(x)) {
-      fast().forward(team, as_fast(x)), fast().backward(team, as_fast(x));
-    } else {
-      forward(team, x), backward(team, x);
-    }
-  }
+  CF_INLINE void solve(Team team, float* x) const { solve(*this, team, x); }
 
   // out ← A⁻¹, through `spare` of the same size.
-  CF_FUNCTION void invert(Team team, Matrix out, Matrix spare) const {
+  CF_INLINE void invert(Team team, Matrix out, Matrix spare) const {
     each_lanes(team, size, [&](int r) CF_LAMBDA {
-      whiten([&](int k) CF_LAMBDA { return positions(r) == float(k) ? splat(1.f) : Lanes{}; }, spare, r);
+      for (int k = 0; k < size; ++k) store(spare[k] + r, positions(r) == float(k) ? splat(1.f) : Lanes{});
+      whiten(spare, spare, r);
     });
     each_lanes(team, size, [&](int r) CF_LAMBDA {
-      product<Single>(
-          spare[0], spare.stride, nullptr, size, size,
-          [&](int k) CF_LAMBDA { return Single::read(spare[k] + r); },
-          [&](int i, Single x) CF_LAMBDA { x.write(out[i] + r); });
+      multiply(spare, nullptr, size, size, spare.from(0, r), out.from(0, r));
     });
   }
 
  private:
+  CF_APART static float factor(Cholesky self, Team team, Matrix a, float shift) {
+    return self.lies_fast() ? self.fast().factor_panels(team, a, shift) : self.factor_panels(team, a, shift);
+  }
+
+  CF_APART static void solve(Cholesky self, Team team, float* x) {
+    if (self.lies_fast() && is_fast(x)) {
+      self.fast().forward(team, as_fast(x)), self.fast().backward(team, as_fast(x));
+    } else {
+      self.forward(team, x), self.backward(team, x);
+    }
+  }
+
+  CF_APART static Lanes whiten(Cholesky self, Matrix x, Matrix out) {
+    const Matrix u = self.u;
+    Lanes length{};
+    each_tile<Single>(self.size, [&](int k, auto tile) CF_LAMBDA {
+      constexpr int kTile = decltype(tile)::value;
+      Single known[kTile] = {};
+      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i]); });
+      CF_UNROLL
+      for (int b = 0; b < kTile; b += 4) {
+        Lanes z[4];
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) z[t] = load(x[k + b + t]) - known[b + t].at[0];
+        self.blocks[(k + b) / 4].forward(z);
+        CF_UNROLL
+        for (int t = 0; t < 4; ++t) {
+          store(out[k + b + t], z[t]);
+          length += z[t] * z[t];
+          CF_UNROLL
+          for (int later = b + 4; later < kTile; ++later)
+            known[later].at[0] += u[k + b + t][k + later] * z[t];
+        }
+      }
+    });
+    return length;
+  }
+
   // A GPU spends half of these loops on addresses, unless it knows that they are in shared memory.
   CF_INLINE bool lies_fast() const { return is_fast(u.data) && is_fast(blocks); }
   CF_INLINE Cholesky fast() const {

@@ -57,6 +57,14 @@ CF_INLINE void product(const float* weights, int stride, const float* bias, int 
   });
 }
 
+// `product` between two matrices' rows, for one group's lanes.
+CF_APART void multiply(Matrix weights, const float* bias, int inputs, int outputs, Matrix in, Matrix out) {
+  product<Single>(
+      weights.data, weights.stride, bias, inputs, outputs,
+      [&](int k) CF_LAMBDA { return Single::read(in[k]); },
+      [&](int m, Single x) CF_LAMBDA { x.write(out[m]); });
+}
+
 // Σₖ vector[k] · input(k)
 template <class X, class Input>
 CF_INLINE X combine(const float* vector, int count, Input input) {
@@ -94,6 +102,14 @@ CF_INLINE void row_sums(Team team, int count, int columns, Term term, Put put) {
   });
 }
 
+// out[k] ← Σᵣ x[k][r] · weight[r], or with `add`, out[k] += that.
+CF_APART void weigh_rows(Team team, Matrix x, int count, int columns, const float* weight, float* out,
+                         bool add = false) {
+  row_sums(
+      team, count, columns, [&](int k, int r) CF_LAMBDA { return load(x[k] + r) * load(weight + r); },
+      [&](int k, float total) CF_LAMBDA { out[k] = add ? out[k] + total : total; });
+}
+
 enum class Part { kWhole, kUpper };
 
 // out[i][j] += Σᵣ left(read, i, r) · right(read, j, r), over whole lanes of columns; see OuterTile.
@@ -118,7 +134,7 @@ CF_INLINE auto rows_of(Matrix x) {
 }
 
 // The upper triangle of gram += X · diag(weight) · Xᵀ.
-CF_FUNCTION void add_gram(Team team, Matrix gram, Matrix x, int size, const float* weight, int columns) {
+CF_APART void add_gram(Team team, Matrix gram, Matrix x, int size, const float* weight, int columns) {
   constexpr int kStretch = Team::kSerial ? 512 : 1 << 30;  // a CPU keeps this much of X in cache
   for (int first = 0; first < columns; first += least(kStretch, columns)) {
     add_outer(

@@ -37,13 +37,27 @@ struct Head {
     });
   }
 
-  // All of the score but the bias. feature(k) gives one feature of the rows.
-  template <class X, bool kKeep, class Feature>
-  CF_INLINE X score(const float* vector, const float* lifted, Feature feature, Matrix hidden) const {
-    const X direct = combine<X>(vector, linear, [&](int k) CF_LAMBDA { return feature(first + k); });
-    if (first == 0) return direct;
-    return direct + network.forward<X, kKeep>(
-                        weights, [&](int k) CF_LAMBDA { return feature(k) + X::all(lifted[k]); }, hidden);
+  // All of the score but the bias, for one group's lanes. Leaves the later pre-activations in `hidden`.
+  CF_INLINE Lanes score(const float* vector, const float* lifted, Matrix features, Matrix hidden) const {
+    const Lanes direct = combine(vector, linear, features.from(first), 0);
+    return first == 0 ? direct : direct + through_network(lifted, features, hidden);
+  }
+
+  // After `score`: hidden ← ∂score/∂(pre-activation).
+  CF_APART void differentiate(const float* lifted, Matrix features, Matrix hidden, ReluSlope slope) const {
+    if (slope.softness > 0.f) {
+      network.backward(weights, features, lifted, hidden, hidden, splat(1.f),
+                       [&](Lanes z) CF_LAMBDA { return slope.soft(z); });
+    } else {
+      network.backward(weights, features, lifted, hidden, hidden, splat(1.f),
+                       [&](Lanes z) CF_LAMBDA { return slope.hard(z); });
+    }
+  }
+
+ private:
+  CF_APART Lanes through_network(const float* lifted, Matrix features, Matrix hidden) const {
+    const auto input = [&](int k) CF_LAMBDA { return Single{load(features[k]) + lifted[k]}; };
+    return network.forward<Single, true>(weights, input, hidden).at[0];
   }
 };
 
@@ -79,46 +93,21 @@ struct Columns {
 
   // Fills `count` columns from `start` on, and the rest of their last lanes with repeats.
   // With `against`, each is the difference of two rows, as pairwise losses need.
-  CF_FUNCTION void gather(Team team, const FeatureTable& table, const int32_t* rows, const int32_t* against,
-                          int count, int start = 0) const {
-    const int64_t width = head.features();
-    each_lanes(team, count, [&](int r) CF_LAMBDA {
-      const auto row = [&](const int32_t* list, int lane)
-                           CF_LAMBDA { return most(list[least(r + lane, count - 1)], 0); };
-      const auto add = [&](const int32_t* list, auto put) CF_LAMBDA {
-        read_columns(
-            width,
-            [&](auto read, int lane, int k)
-                CF_LAMBDA { return read(table.features + row(list, lane) * width + k); },
-            [&](int k, Lanes x) CF_LAMBDA { put(features[k] + start + r, x); });
-        put(bias + start + r, per_lane([&](int lane) CF_LAMBDA { return table.bias[row(list, lane)]; }));
-      };
-      add(rows, [](float* to, Lanes x) CF_LAMBDA { store(to, x); });
-      if (against) add(against, [](float* to, Lanes x) CF_LAMBDA { store(to, load(to) - x); });
-    });
+  CF_INLINE void gather(Team team, const FeatureTable& table, const int32_t* rows, const int32_t* against,
+                        int count, int start = 0) const {
+    gather(team, table, head.features(), rows, against, count, features.from(0, start), bias + start);
   }
 
   // One group's lanes. `lifted` must belong to `vector`.
   CF_INLINE Lanes evaluate(const float* vector, int r) const {
-    const auto feature = [&](int k) CF_LAMBDA { return Single::read(features[k] + r); };
-    const Lanes total =
-        load(bias + r) + head.score<Single, true>(vector, lifted, feature, hidden.from(0, r)).at[0];
+    const Lanes total = load(bias + r) + head.score(vector, lifted, features.from(0, r), hidden.from(0, r));
     store(score + r, total);
     return total;
   }
 
   // One group's lanes, after `evaluate`.
   CF_INLINE void differentiate(ReluSlope slope, int r) const {
-    if (head.first == 0) return;
-    const Matrix own = hidden.from(0, r);
-    const auto first = [&](int k) CF_LAMBDA { return Single{load(features[k] + r) + lifted[k]}; };
-    if (slope.softness > 0.f) {
-      head.network.backward(head.weights, first, own, own, splat(1.f),
-                            [&](Lanes z) CF_LAMBDA { return slope.soft(z); });
-    } else {
-      head.network.backward(head.weights, first, own, own, splat(1.f),
-                            [&](Lanes z) CF_LAMBDA { return slope.hard(z); });
-    }
+    if (head.first) head.differentiate(lifted, features.from(0, r), hidden.from(0, r), slope);
   }
 
   // Scores and Jacobians of the first `count` columns.
@@ -128,10 +117,27 @@ struct Columns {
     each_lanes(team, count, [&](int r) CF_LAMBDA {
       evaluate(vector, r);
       differentiate(slope, r);
-      product<Single>(
-          head.lift[0], head.lift.stride, nullptr, head.first, head.embedded,
-          [&](int h) CF_LAMBDA { return Single::read(hidden[h] + r); },
-          [&](int m, Single x) CF_LAMBDA { x.write(embedded[m] + r); });
+      if (head.first)
+        multiply(head.lift, nullptr, head.first, head.embedded, hidden.from(0, r), embedded.from(0, r));
+    });
+  }
+
+ private:
+  CF_APART static void gather(Team team, FeatureTable table, int64_t width, const int32_t* rows,
+                              const int32_t* against, int count, Matrix features, float* bias) {
+    each_lanes(team, count, [&](int r) CF_LAMBDA {
+      const auto row = [&](const int32_t* list, int lane)
+                           CF_LAMBDA { return most(list[least(r + lane, count - 1)], 0); };
+      const auto add = [&](const int32_t* list, auto put) CF_LAMBDA {
+        read_columns(
+            width,
+            [&](auto read, int lane, int k)
+                CF_LAMBDA { return read(table.features + row(list, lane) * width + k); },
+            [&](int k, Lanes x) CF_LAMBDA { put(features[k] + r, x); });
+        put(bias + r, per_lane([&](int lane) CF_LAMBDA { return table.bias[row(list, lane)]; }));
+      };
+      add(rows, [](float* to, Lanes x) CF_LAMBDA { store(to, x); });
+      if (against) add(against, [](float* to, Lanes x) CF_LAMBDA { store(to, load(to) - x); });
     });
   }
 };

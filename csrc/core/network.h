@@ -58,13 +58,17 @@ struct Network {
   }
 
   // delta ← seed · ∂score/∂(pre-activation), with slope(z) for ReLU's derivative. `delta` may be `hidden`.
-  template <class First, class Slope>
-  CF_INLINE void backward(const float* weights, First first, Matrix hidden, Matrix delta, Lanes seed,
-                          Slope slope) const {
-    const auto through = [&](int layer, auto preactivation) CF_LAMBDA {
-      const Matrix out = delta.from(first_unit[layer]);
-      const auto put = [&](int k, Single x)
-                           CF_LAMBDA { store(out[k], x.at[0] * slope(preactivation(k).at[0])); };
+  // The first layer's pre-activation is `first` plus, unless it is null, a number of `lifted` for each unit.
+  template <class Slope>
+  CF_INLINE void backward(const float* weights, Matrix first, const float* lifted, Matrix hidden,
+                          Matrix delta, Lanes seed, Slope slope) const {
+    CF_NO_UNROLL
+    for (int layer = depth - 1; layer >= 0; --layer) {
+      const Matrix own = layer ? hidden.from(first_unit[layer]) : first, out = delta.from(first_unit[layer]);
+      const float* added = layer ? nullptr : lifted;
+      const auto put = [&](int k, Single x) CF_LAMBDA {
+        store(out[k], x.at[0] * slope(added ? load(own[k]) + added[k] : load(own[k])));
+      };
       const int units_here = width[layer];
       if (layer == depth - 1) {
         const float* output = weights + output_weights;
@@ -73,19 +77,14 @@ struct Network {
           CF_UNROLL
           for (int i = 0; i < 4; ++i) put(k + i, {seed * w[i]});
         }
-        return;
+        continue;
       }
       const Matrix above = delta.from(first_unit[layer + 1]);
       const float* transposed = weights + first_weight[layer + 1] + (units_here + 1) * width[layer + 1];
       product<Single>(
           transposed, units_here, nullptr, width[layer + 1], units_here,
           [&](int m) CF_LAMBDA { return Single::read(above[m]); }, put);
-    };
-    for (int layer = depth - 1; layer > 0; --layer) {
-      through(layer,
-              [own = hidden.from(first_unit[layer])](int k) CF_LAMBDA { return Single::read(own[k]); });
     }
-    through(0, first);
   }
 };
 

@@ -12,7 +12,8 @@
 
 #define CF_INLINE inline __attribute__((always_inline))
 #define CF_FUNCTION inline
-#define CF_RARE __attribute__((noinline))
+// Compiled once, not at each call. It takes copies, since a GPU would move a referenced struct to the stack.
+#define CF_APART inline __attribute__((noinline))
 #define CF_ANYWHERE inline
 #define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("GCC unroll 16")
@@ -45,7 +46,7 @@ CF_INLINE void store(float* to, Lanes x) {
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 CF_INLINE Lanes load_flags(const uint8_t* from) {
-  Mask flags;
+  Mask flags{};
   for (int lane = 0; lane < kLanes; ++lane) flags[lane] = from[lane];
   return __builtin_convertvector(flags, Lanes);
 }

@@ -111,13 +111,8 @@ struct Descent {
       columns.differentiate(relu, r);
     });
     // Summing over the rows before lifting back spares building the Jacobian.
-    const auto add_up = [&](Matrix x, int count, float* out) CF_LAMBDA {
-      row_sums(
-          team, count, rows.count, [&](int k, int r) CF_LAMBDA { return load(x[k] + r) * load(pull + r); },
-          [&](int k, float total) CF_LAMBDA { out[k] = total; });
-    };
-    add_up(columns.jacobian(), head.linear, gradient);
-    add_up(columns.hidden, head.first, by_unit);
+    weigh_rows(team, columns.jacobian(), head.linear, rows.count, pull, gradient);
+    weigh_rows(team, columns.hidden, head.first, rows.count, pull, by_unit);
     each_lanes(team, head.embedded, [&](int m) CF_LAMBDA {
       store(gradient + head.linear + m, combine(by_unit, head.first, head.lift, m));
     });

@@ -40,7 +40,7 @@ struct LinearModel {
   CF_FUNCTION void begin(Team team, const Cholesky& factor, const Columns& source) {
     const Matrix jacobian = source.jacobian();
     each_lanes(team, columns(), [&](int r) CF_LAMBDA {
-      store(start_leverage + r, factor.whiten([&](int k) CF_LAMBDA { return load(jacobian[k] + r); }, z, r));
+      store(start_leverage + r, factor.whiten(jacobian, z, r));
       if (r >= first_pool) store(start_value + r, load(source.score + r)), store(weight + r, splat(1.f));
     });
     rewind(team);
@@ -86,10 +86,7 @@ struct LinearModel {
 
   // Prepares `gain` for the objective Σᵢ pool_weights[i]·score[i].
   CF_FUNCTION void set_objective(Team team, const float* pool_weights) const {
-    row_sums(
-        team, size, pool,
-        [&](int k, int i) CF_LAMBDA { return load(z[k] + first_pool + i) * load(pool_weights + i); },
-        [&](int k, float total) CF_LAMBDA { along[k] = total; });
+    weigh_rows(team, z.from(0, first_pool), size, pool, pool_weights, along);
     apply_inverse(team, along);
   }
 

@@ -67,11 +67,7 @@ struct SampleSolver {
     problem.start_system(team, factor.u);
     rows.add_to(team, factor.u, rows.bend);
     factor.factor(team, factor.u, 1.f);
-    const Matrix jacobian = rows.columns.jacobian();
-    row_sums(
-        team, size, rows.count,
-        [&](int k, int r) CF_LAMBDA { return load(jacobian[k] + r) * load(rows.slope + r); },
-        [&](int k, float total) CF_LAMBDA { step[k] = total; });
+    weigh_rows(team, rows.columns.jacobian(), size, rows.count, rows.slope, step);
     factor.solve(team, step);
     each(team, size, [&](int k) CF_LAMBDA { rows.vector[k] -= step[k]; });
     rows.linearise(team, rows.vector, problem.relu(), samples.readouts);

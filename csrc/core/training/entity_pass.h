@@ -14,13 +14,10 @@ struct ProjectEntities : TrainingState {
   CF_INLINE void run(Team team, Matrix lifted, int64_t turn) const {
     const int64_t task = tile_in_turn(turn);
     const Matrix table = table_of(task);
-    const float* weights = side_of(task / tiles, task % tiles);
+    float* weights = side_of(task / tiles, task % tiles);
     const float *bias = weights + embedded * first, *scale = bias + first;
     each_lanes(team, kTile, [&](int e) CF_LAMBDA {
-      product<Single>(
-          weights, first, bias, embedded, first,
-          [&](int m) CF_LAMBDA { return Single::read(table[linear + m] + e); },
-          [&](int h, Single x) CF_LAMBDA { x.write(lifted[h] + e); });
+      multiply({weights, first}, bias, embedded, first, table.from(linear, e), lifted.from(0, e));
       float* out = heads + (task * kTile + e) * head_width();
       write_columns(first, out, head_width(), [&](int h) CF_LAMBDA { return load(lifted[h] + e); });
       write_columns(linear, out + first, head_width(),
@@ -84,10 +81,7 @@ struct UpdateEntities : TrainingState {
     const Matrix gradient{work.by_entity.data, kTile};  // free again, and large enough
     each_lanes(team, kTile, [&](int e) CF_LAMBDA {
       for (int k = 0; k < linear; ++k) store(gradient[k] + e, scale[k] * load(push[k] + e));
-      product<Single>(
-          transposed[0], transposed.stride, nullptr, first, embedded,
-          [&](int h) CF_LAMBDA { return Single::read(pull[h] + e); },
-          [&](int m, Single x) CF_LAMBDA { x.write(gradient[linear + m] + e); });
+      multiply(transposed, nullptr, first, embedded, pull.from(0, e), gradient.from(linear, e));
     });
     const Adam optimiser = adam;
     const Lanes decay_rate = splat(embedding_decay);

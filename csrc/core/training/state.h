@@ -95,7 +95,7 @@ struct TrainingState {
   // Backwards, since popular items take longest and should not come last.
   CF_INLINE int64_t tile_in_turn(int64_t turn) const { return int64_t(replicas) * tiles - 1 - turn; }
   CF_INLINE float* dense_of(int replica) const { return dense + int64_t(replica) * parameters; }
-  CF_INLINE const float* side_of(int replica, int tile) const {
+  CF_INLINE float* side_of(int replica, int tile) const {
     return dense_of(replica) + (tile < user_tiles ? 0 : side_parameters());
   }
   CF_INLINE float* heads_of(int replica) const { return heads + replica * entities() * head_width(); }
