@@ -8,6 +8,7 @@ endif()
 string(TOUPPER "${CFREC_CUDA}" CFREC_CUDA)
 option(CFREC_RETRY "Set by pyproject.toml when a first build has failed")
 option(CFREC_DEVELOP "Only this machine's best SIMD level, and each file of csrc/kernels by itself")
+option(CFREC_STAND_IN "Only the CUDA sources for the host, which `pytest --stand-in` asks for")
 
 add_compile_options(-std=c++20)  # CMAKE_CUDA_STANDARD knows 20 only from CMake 3.25.2 on
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -27,5 +28,9 @@ endfunction()
 add_library(call OBJECT csrc/bindings/call.cpp)
 target_link_libraries(call PRIVATE Python::Module)
 
+if(CFREC_STAND_IN)
+  add_subdirectory(tests/stand_in)
+  return()
+endif()
 add_subdirectory(csrc/cpu)
 add_subdirectory(csrc/cuda)  # a directory of its own, in which the same files are CUDA

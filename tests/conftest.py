@@ -5,40 +5,59 @@ import signal
 
 import pytest
 
+import stand_in
+
 
 def devices():
-    from cfrec_fast.ops import info
+    from cfrec_fast.ops import gpu
 
-    return ["cpu", "cuda"] if info()["cuda_built"] and info()["cuda_available"] else ["cpu"]
-
-
-def backends():
-    from cfrec_fast.ops import native
-
-    return native.simd_levels() + devices()[1:]
+    return ["cpu"] if gpu.obstacle() else ["cpu", "cuda"]
 
 
-def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", devices(), scope="session")
-    if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", backends(), indirect=True)
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stand-in",
+        nargs="?",
+        const="all",
+        choices=["all", *stand_in.SETUPS],
+        help="run only the tests with a `backend`, through the CUDA sources on the host",
+    )
 
 
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if config.option.stand_in and not hasattr(config, "workerinput"):
+        stand_in.build()
+
+
+def pytest_generate_tests(metafunc):
+    from cfrec_fast.ops import native
+
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", devices(), scope="session")
+    if "backend" in metafunc.fixturenames:
+        chosen = metafunc.config.option.stand_in
+        real = native.simd_levels() + devices()[1:]
+        metafunc.parametrize(
+            "backend", {None: real, "all": stand_in.SETUPS}.get(chosen, [chosen]), indirect=True
+        )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.stand_in:
+        items[:] = [item for item in items if "backend" in item.fixturenames]
 
 
 @pytest.fixture
 def backend(request):
-    """The `device=` to pass, once for the GPU and once for each SIMD level of the CPU."""
+    """The `device=` to pass: once for the GPU and each SIMD level of the CPU, or for each pretended card."""
     from cfrec_fast.ops import native
 
     if request.param == "cuda":
         yield "cuda"
     else:
-        with native.use_simd(request.param):
+        with (stand_in.use if request.param in stand_in.SETUPS else native.use_simd)(request.param):
             yield "cpu"
 
 

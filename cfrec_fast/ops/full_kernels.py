@@ -5,17 +5,12 @@ In shapes: T users and items, P a vector's size, L its linear part, R rows, N pa
 
 from itertools import pairwise
 
-import torch
-
 from cfrec_fast.ops.kernels import WIDTHS_RULE, floats, ints, longs, round_up
+from cfrec_fast.ops.native import row_width
 from cfrec_fast.ops.signature import Arguments, Array, Rule, Size, Sizes, define
 
 DENSE_TILE = 16
 _ENTITY_TILE = 8
-
-
-def panel_width(device: torch.device) -> int:
-    return 32 if device.type == "cuda" else 16
 
 
 def _first(sizes: Sizes) -> int:
@@ -55,7 +50,7 @@ def _panels(*names: str) -> dict[str, Array]:
         return lambda sizes: panel_rows(sizes)[name]
 
     return {
-        name: floats("N", rows(name), lambda s: panel_width(s["vectors"].device), written=True)
+        name: floats("N", rows(name), lambda s: row_width(s["vectors"].device), written=True)
         for name in names
     }
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cfrec_fast.ops.full_kernels import DENSE_TILE, SOLVER_ONLY, dense_size, panel_rows, panel_width
+from cfrec_fast.ops.full_kernels import DENSE_TILE, SOLVER_ONLY, dense_size, panel_rows
 from cfrec_fast.ops.head import pad
 from cfrec_fast.ops.kernels import round_up
+from cfrec_fast.ops.native import row_width
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
@@ -38,7 +39,7 @@ class FullSystem:
         self, users: Problems, items: Problems, source: Tensor, scale: Tensor, dense_penalty: float
     ) -> None:
         self.users, self.items, self.device = users, items, users.device
-        self.width = panel_width(self.device)
+        self.width = row_width(self.device)
         widths, rows = users.head.widths, len(source)
         first, embedded = sum(widths[:1]), len(users.head.lift_transposed)
         linear = users.vectors.shape[1] - embedded

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.ops.kernels import flags, floats, ints, longs, round_up
+from cfrec_fast.ops.native import row_width
 from cfrec_fast.ops.signature import Sizes, define
 
 CORRELATION = -0.8
@@ -19,7 +20,7 @@ def _entities(users: int, items: int) -> int:
 
 
 def _width(size: int, device: torch.device) -> int:
-    return round_up(size + 1, 32 if device.type == "cuda" else 16)
+    return round_up(size + 1, row_width(device))
 
 
 def _counts_fit(s: Sizes) -> bool:

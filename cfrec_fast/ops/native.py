@@ -2,20 +2,20 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch  # before _cpu, so that both use torch's OpenMP runtime
 
 from cfrec_fast import _cpu
 from cfrec_fast.errors import DeviceError
+from cfrec_fast.ops import gpu
 
 Device = str | torch.device
+WARP = 32
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
@@ -29,14 +29,27 @@ def simd_levels() -> list[str]:
     return _cpu.levels()
 
 
-def _checked_level(name: str) -> str:
+class Level(NamedTuple):
+    """What runs the kernels on CPU tensors."""
+
+    name: str
+    row_width: int
+    run: Callable[[str, dict[str, object], Callable[[int], int]], None]
+
+
+def _checked_level(name: str) -> Level:
     if name not in simd_levels():
         usable = ", ".join(simd_levels())
         raise DeviceError(f"The SIMD level {name!r} cannot run here. Set CFREC_SIMD to one of: {usable}.")
-    return name
+    return Level(name, 16, partial(_cpu.run, name))
 
 
 _level = _checked_level(os.environ.get("CFREC_SIMD") or simd_levels()[-1])
+
+
+def row_width(device: torch.device) -> int:
+    """What a kernel on this device wants a row of lanes padded to."""
+    return WARP if device.type == "cuda" else _level.row_width
 
 
 @contextmanager
@@ -83,18 +96,14 @@ def stopped_by(event: threading.Event) -> Iterator[None]:
         _stop.reset(token)
 
 
-@cache
-def cuda_built() -> bool:
-    return find_spec("cfrec_fast._cuda") is not None
-
-
 def info() -> dict[str, Any]:
-    return {
-        "simd": _level,
+    facts = {
+        "simd": _level.name,
         "threads": torch.get_num_threads(),
-        "cuda_built": cuda_built(),
+        "cuda_built": gpu.built(),
         "cuda_available": torch.cuda.is_available(),
     }
+    return facts | {"cuda_built_for": gpu.module().built_for()} if gpu.built() else facts
 
 
 def choose_device(name: Device) -> torch.device:
@@ -109,28 +118,9 @@ def choose_device(name: Device) -> torch.device:
         raise DeviceError(f"Unknown device {name!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
     if device.type == "cpu":
         return torch.device("cpu")
-    if obstacle := _cuda_obstacle(device.index):
+    if obstacle := gpu.obstacle(device.index):
         raise DeviceError(f"{obstacle} Or use device='cpu'.")
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-
-
-def _cuda_obstacle(index: int | None) -> str | None:
-    if not cuda_built():
-        return (
-            "cfrec_fast was built without its CUDA kernels. "
-            "Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
-        )
-    if torch.cuda._is_in_bad_fork():
-        return "CUDA does not survive a fork. Start processes with the method 'spawn'."
-    if not torch.cuda.is_available():
-        return "torch finds no GPU: it needs an NVIDIA driver and a CUDA build of torch."
-    if index is not None and index >= torch.cuda.device_count():
-        return f"There is no GPU {index}; torch finds {torch.cuda.device_count()}."
-    if torch.cuda.get_device_capability(index) < (8, 0):
-        return (
-            f"The CUDA kernels need compute capability 8.0, which {torch.cuda.get_device_name(index)} lacks."
-        )
-    return None
 
 
 def working_memory(device: torch.device) -> int:
@@ -157,10 +147,10 @@ def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
 
     if device.type == "cpu":
         values["threads"] = _thread_limit.get() or torch.get_num_threads()
-        _cpu.run(_level, kernel, values, allocate)
+        _level.run(kernel, values, allocate)
         return
     with torch.cuda.device(device):
         values["device"] = device.index
         values["stream"] = (torch.cuda.current_stream().cuda_stream, ())
         values["scratch_budget"] = working_memory(device)
-        import_module("cfrec_fast._cuda").run("gpu", kernel, values, allocate)
+        gpu.module().run("gpu", kernel, values, allocate)

@@ -7,10 +7,15 @@ PyObject* probe(PyObject*, PyObject* given) {
   int device;
   if (!PyArg_ParseTuple(given, "i", &device)) return nullptr;
   const cfrec::Probe found = cfrec::probe(device);
-  return Py_BuildValue("ssiis", found.error, found.description, found.driver, found.runtime, CFREC_BUILT_FOR);
+  return Py_BuildValue("ssii", found.error, found.description, found.driver, found.runtime);
 }
 
-PyMethodDef functions[] = {{"probe", probe, METH_VARARGS}, {"run", cfrec::run, METH_VARARGS}, {}};
+PyObject* built_for(PyObject*, PyObject*) { return PyUnicode_FromString(CFREC_BUILT_FOR); }
+
+PyMethodDef functions[] = {{"built_for", built_for, METH_NOARGS},
+                           {"probe", probe, METH_VARARGS},
+                           {"run", cfrec::run, METH_VARARGS},
+                           {}};
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "_cuda", nullptr, 0, functions};
 
 }  // namespace

@@ -4,6 +4,8 @@
 // shared scratch freely, but writes it only inside them: each has a barrier at both ends.
 #pragma once
 
+#include <type_traits>
+
 #include "team.h"
 
 namespace cfrec::CFREC_LEVEL {
@@ -46,6 +48,13 @@ CF_INLINE void each(Team team, int count, Body body) {
 template <class Body>
 CF_INLINE void once(Team team, Body body) {
   each(team, 1, [&](int) CF_LAMBDA { body(); });
+}
+// Sets a field of a task's Work, which the whole team may share, to a value that all threads have.
+template <class T>
+CF_INLINE void agree(Team team, T& field, std::type_identity_t<T> value) {
+  team.sync();
+  field = value;
+  team.sync();
 }
 // body(i) for i < count, one group each.
 template <class Body>

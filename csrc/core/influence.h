@@ -14,6 +14,7 @@ namespace cfrec::CFREC_LEVEL {
 
 struct Influence {
   static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
+  static constexpr bool kSharesWork = true;
   // Factoring costs size³/6 and the Gram matrix rows·size²/2; CG takes tens of steps of 2·rows·size
   // for each item, but needs no size² of memory.
   static constexpr int kLargestFactor = 520;
@@ -84,7 +85,7 @@ struct Influence {
       work.open[c] = 1.f;
     });
     const bool factors = unknowns(rows.count) <= kLargestFactor;
-    work.gradient.among_rows = among_rows(rows.count);
+    agree(team, work.gradient.among_rows, among_rows(rows.count));
     if (work.gradient.among_rows) to_rows(team, rows, rows.vector, rows.target);  // the targets have served
     const float trace = factors ? build_system(team, work) : 0.f;
 

@@ -102,7 +102,7 @@ struct Rows {
   // A row marked in `dropped` gets no loss.
   CF_FUNCTION void gather(Team team, const FeatureTable& table, int64_t first, int rows,
                           const uint8_t* dropped = nullptr) {
-    count = rows;
+    agree(team, count, rows);
     columns.gather(team, table, problem.rows + first, problem.against ? problem.against + first : nullptr,
                    rows);
     each(team, rows, [&](int r) CF_LAMBDA { target[r] = problem.target[first + r]; });

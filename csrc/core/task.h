@@ -5,6 +5,8 @@
 //   kOccupancy                how its teams share a GPU multiprocessor
 #pragma once
 
+#include <new>
+
 #include "bindings/arguments.h"
 #include "core/collective.h"
 
@@ -97,11 +99,23 @@ struct Queue {
   }
 };
 
+// A GPU thread has too few registers for the addresses of dozens of arrays. So a task with kSharesWork has
+// one Work for its whole team, in fast memory, and changes its fields only through `agree`.
+template <class Task>
+constexpr bool kOneWork = !Team::kSerial && requires { Task::kSharesWork; };
+
+template <class Task>
+CF_ANYWHERE auto* room_for_work(const Task& task, Scratch& scratch) {
+  using Work = decltype(task.plan(scratch, 0));
+  return reinterpret_cast<Work*>(scratch.take(sizeof(Work) / sizeof(float)));
+}
+
 // Enough for the task at this place in the queue and for all later ones.
 template <class Task>
 Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place, int groups,
                              size_t fast_capacity) {
   Scratch counter(groups, nullptr, fast_capacity, nullptr);
+  if constexpr (kOneWork<Task>) room_for_work(task, counter);
   task.plan(counter, queue.length ? queue.longest[place] : 0);
   return counter.used();
 }
@@ -109,8 +123,15 @@ Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place
 template <class Task>
 CF_INLINE void run_task(Team team, const Task& task, const Queue& queue, int64_t place, Scratch scratch) {
   const int64_t index = queue.order ? queue.order[place] : place;
-  auto work = task.plan(scratch, queue.length ? queue.length[index] : 0);
-  task.run(team, work, index);
+  const int length = queue.length ? queue.length[index] : 0;
+  if constexpr (kOneWork<Task>) {
+    auto* work = as_fast(room_for_work(task, scratch));
+    once(team, [&]() CF_LAMBDA { new (work) auto(task.plan(scratch, length)); });
+    task.run(team, *work, index);
+  } else {
+    auto work = task.plan(scratch, length);
+    task.run(team, work, index);
+  }
   team.sync();
   check_fences();
 }

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#define CF_APART inline __device__ __noinline__
+
 namespace cfrec::CFREC_LEVEL {
 
 extern __shared__ __align__(128) char fast_memory[];

@@ -8,7 +8,6 @@
 
 #define CF_INLINE __device__ __forceinline__
 #define CF_FUNCTION CF_INLINE  // a call would move the caller's arrays from registers to the stack
-#define CF_APART inline __device__ __noinline__
 #define CF_ANYWHERE __host__ __device__ __forceinline__
 #define CF_LAMBDA __attribute__((always_inline))
 #define CF_UNROLL _Pragma("unroll")

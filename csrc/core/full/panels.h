@@ -5,7 +5,7 @@
 //   head   W[embedded][first] for the users and again for the items, bias[first], scale[linear]
 //   tail   for each later layer W[in][out] and bias[out]; the output weights; the output bias and 3 unused
 //
-// Right-hand sides lie across the lanes, kWidth to a panel, and never mix. Every sum has one owner and a
+// Right-hand sides lie across the lanes, kWidth to a panel, and never mix. Every sum has a
 // fixed order, so a solution depends neither on the number of threads nor on its neighbours.
 #pragma once
 
@@ -68,9 +68,56 @@ struct EachUnit {
   }
 };
 
+// Sums too long for one group, such as over all users. Each group takes a fixed share of the terms.
+struct LongSums {
+  Team team;
+  Strip shares;
+
+  // put(k, sum k) for k < width, where add(begin, end, out) leaves in `out` the sums of those terms.
+  template <class Add, class Put>
+  CF_INLINE void operator()(int64_t terms, int width, Add add, Put put) const {
+    const int groups = team.groups();
+    each_group(team, groups, [&](int group) CF_LAMBDA {
+      add(terms * group / groups, terms * (group + 1) / groups, shares.from(group * width));
+    });
+    each_group(team, width, [&](int k) CF_LAMBDA { put(k, shares.from(k).total(groups, width)); });
+  }
+
+  // One sum, where add(begin, end) returns that of those terms. One group calls put(sum).
+  template <class Add, class Put>
+  CF_INLINE void one(int64_t terms, Add add, Put put) const {
+    (*this)(
+        terms, 1, [&](int64_t begin, int64_t end, Strip out) CF_LAMBDA { out.put(0, add(begin, end)); },
+        [&](int, Lanes total) CF_LAMBDA { put(total); });
+  }
+};
+
+// Runs pass(long sums, place, unit), with several groups for each unit.
+template <class Pass>
+struct EachUnitTogether {
+  static constexpr Occupancy kOccupancy = Pass::kOccupancy;
+
+  Pass pass;
+  int64_t units;
+
+  CF_ANYWHERE Strip plan(Scratch& scratch, int) const {
+    return {scratch.take(scratch.groups() * (pass.size + pass.first + 1) * kWidth)};
+  }
+
+  CF_FUNCTION void run(Team team, Strip shares, int64_t index) const {
+    for (int column = 0; column < kWidth; column += kLanes)
+      pass(LongSums{team, shares}, Place{index / units, column}, index % units);
+  }
+};
+
+// A pass that states its occupancy gets a team; any other gets one group.
 template <class Runner, class Pass>
 void each_unit(Runner& run, const Pass& pass, int64_t units) {
-  run(EachUnit<Pass>{pass, units}, Queue{units * pass.panels});
+  if constexpr (requires { Pass::kOccupancy; }) {
+    run(EachUnitTogether<Pass>{pass, units}, Queue{units * pass.panels});
+  } else {
+    run(EachUnit<Pass>{pass, units}, Queue{units * pass.panels});
+  }
 }
 
 struct FullSystem {

@@ -88,13 +88,28 @@ struct RowTangents : FullSystem {
 
 // heads ← each entity's sum over its rows; from that, its part of the image and of direction·image.
 struct GatherEntities : FullSystem {
-  CF_FUNCTION void operator()(Place at, int64_t tile) const {
-    Lanes curvature{};
+  static constexpr Occupancy kOccupancy{.teams = 3, .groups = kTile};
+  static constexpr int kCrowded = 1024;  // rows of an entity, beyond which the groups share them
+
+  CF_FUNCTION void operator()(LongSums long_sums, Place at, int64_t tile) const {
+    const Team team = long_sums.team;
+    const auto rows_of = [&](int64_t entity) CF_LAMBDA { return offsets[entity + 1] - offsets[entity]; };
+    const auto crowded = [&](int64_t entity)
+                             CF_LAMBDA { return team.groups() > 1 && rows_of(entity) > kCrowded; };
     for (int64_t entity = tile * kTile; entity < end_of(tile); ++entity) {
+      if (!crowded(entity)) continue;
+      long_sums(
+          rows_of(entity), first + linear,
+          [&](int64_t begin, int64_t end, Strip out)
+              CF_LAMBDA { add_up(at, offsets[entity] + begin, offsets[entity] + end, out); },
+          [&](int k, Lanes total) CF_LAMBDA { head_of(at, entity).put(k, total); });
+    }
+    Lanes curvature{};
+    each_group(team, end_of(tile) - tile * kTile, [&](int e) CF_LAMBDA {
+      const int64_t entity = tile * kTile + e;
       const Strip sums = head_of(at, entity), own = direction[at].from(entity * size);
       const Strip out = image[at].from(entity * size);
-      add_up(at, entity, sums, first, deltas, members, network.units);
-      add_up(at, entity, sums.from(first), linear, partners, others, linear);
+      if (!crowded(entity)) add_up(at, offsets[entity], offsets[entity + 1], sums);
       const auto put = [&](int k, Lanes x) CF_LAMBDA {
         x += penalty * own[k];
         out.put(k, x);
@@ -104,18 +119,24 @@ struct GatherEntities : FullSystem {
       for (int k = 0; k < linear; ++k) put(k, (is_user && first ? scale[k] : 1.f) * sums[first + k]);
       product<Single>(lifts + (is_user ? 0 : embedded * first), embedded, nullptr, first, embedded,
                       sums.rows(), [&](int m, Single x) CF_LAMBDA { put(linear + m, x.at[0]); });
-    }
-    partial[at].put(tile, curvature);
+    });
+    long_sums.one(
+        team.groups(), [&](int64_t, int64_t) CF_LAMBDA { return curvature; },
+        [&](Lanes total) CF_LAMBDA { partial[at].put(tile, total); });
   }
 
  private:
-  // out[k] ← Σ tangent · table[which][k] over the entity's rows.
-  CF_INLINE void add_up(Place at, int64_t entity, Strip out, int count, const float* table,
-                        const int32_t* which, int64_t stride) const {
-    const Strip all = tangents[at];
+  CF_INLINE void add_up(Place at, int64_t begin, int64_t end, Strip out) const {
+    add_up(tangents[at], begin, end, out, first, deltas, members, network.units);
+    add_up(tangents[at], begin, end, out.from(first), linear, partners, others, linear);
+  }
+
+  // out[k] ← Σ tangent · table[which][k] over a stretch of `members`.
+  CF_APART void add_up(Strip all, int64_t begin, int64_t end, Strip out, int count, const float* table,
+                       const int32_t* which, int64_t stride) const {
     each_tile<Single>(count, [&](int k, auto tile) CF_LAMBDA {
       Single sums[decltype(tile)::value] = {};
-      for (int64_t i = offsets[entity], end = offsets[entity + 1]; i < end; ++i)
+      for (int64_t i = begin; i < end; ++i)
         accumulate(sums, table + which[i] * stride + k, 0, 1, all.from(members[i]).rows());
       CF_UNROLL
       for (int t = 0; t < decltype(tile)::value; ++t) out.put(k + t, sums[t].at[0]);
@@ -125,26 +146,38 @@ struct GatherEntities : FullSystem {
 
 // The dense part of the image. The units: each side's weights of one first-layer unit, each scale, the tail.
 struct GatherDense : FullSystem {
+  static constexpr Occupancy kOccupancy{.teams = 1, .groups = 16};
+
   int64_t units() const { return first ? 2 * first + linear + tail : 0; }
 
-  CF_FUNCTION void operator()(Place at, int64_t unit) const {
+  CF_FUNCTION void operator()(LongSums long_sums, Place at, int64_t unit) const {
     const Strip own = dense_of(direction, at), out = dense_of(image, at);
     const auto put = [&](int k, Lanes x) CF_LAMBDA { out.put(k, x + dense_penalty * own[k]); };
     if (unit < 2 * first) {
       const int side = unit / first, h = unit % first;
-      const int64_t begin = side ? users : 0, count = side ? entities - users : users;
-      product<Single>(
-          vectors + begin * size + linear, size, nullptr, count, embedded,
-          [&](int e) CF_LAMBDA { return Single{head_of(at, begin + e)[h]}; },
-          [&](int m, Single x) CF_LAMBDA { put((side * embedded + m) * first + h, x.at[0]); });
-      if (side == 0) put(bias_start() + h, heads[at].from(h).total(users, first + linear));
+      const auto add = [&](int64_t begin, int64_t end, Strip sums) CF_LAMBDA {
+        const int64_t start = begin + (side ? users : 0);
+        product<Single>(
+            vectors + start * size + linear, size, nullptr, end - begin, embedded,
+            [&](int e) CF_LAMBDA { return Single{head_of(at, start + e)[h]}; },
+            [&](int m, Single x) CF_LAMBDA { sums.put(m, x.at[0]); });
+        if (side == 0) sums.put(embedded, head_of(at, start).from(h).total(end - begin, first + linear));
+      };
+      long_sums(side ? entities - users : users, embedded + (side == 0), add, [&](int m, Lanes x) CF_LAMBDA {
+        put(m < embedded ? (side * embedded + m) * first + h : bias_start() + h, x);
+      });
     } else if (const int k = unit - 2 * first; k < linear) {
-      Lanes total{};
-      for (int64_t user = 0; user < users; ++user)
-        total += vectors[user * size + k] * head_of(at, user)[first + k];
-      put(bias_start() + first + k, total);
+      const auto add = [&](int64_t user, int64_t end) CF_LAMBDA {
+        Lanes total{};
+        for (; user < end; ++user) total += vectors[user * size + k] * head_of(at, user)[first + k];
+        return total;
+      };
+      long_sums.one(users, add, [&](Lanes x) CF_LAMBDA { put(bias_start() + first + k, x); });
     } else {
-      put(head + k - linear, tails[at].from(k - linear).total(chunks, tail));
+      const auto add = [&](int64_t begin, int64_t end) CF_LAMBDA {
+        return tails[at].from(begin * tail + k - linear).total(end - begin, tail);
+      };
+      long_sums.one(chunks, add, [&](Lanes x) CF_LAMBDA { put(head + k - linear, x); });
     }
   }
 };

@@ -36,13 +36,21 @@ struct FullSolver : FullSystem {
 
 // α, and with it the step of the dense parameters, whose blocks several units share.
 struct StepLength : FullSolver {
-  CF_FUNCTION void operator()(Place at, int64_t) const {
+  static constexpr Occupancy kOccupancy{.teams = 1, .groups = 16};
+
+  CF_FUNCTION void operator()(LongSums long_sums, Place at, int64_t) const {
     const Strip own = scalars[at], p = dense_of(direction, at), q = dense_of(image, at);
-    Lanes curvature = partial[at].total(tiles);
-    for (int k = 0; k < dense; ++k) curvature += p[k] * q[k];
-    const Lanes length = own[kAlignment] > own[kGoal] ? own[kAlignment] / curvature : Lanes{};
-    own.put(kLength, length);
-    advance(at, entities * size, direction.rows, length);
+    const auto add = [&](int64_t i, int64_t end) CF_LAMBDA {
+      Lanes curvature = partial[at].from(i).total(least(end, tiles) - i);
+      for (i = most(i, tiles); i < end; ++i) curvature += p[i - tiles] * q[i - tiles];
+      return curvature;
+    };
+    long_sums.one(tiles + dense, add, [&](Lanes curvature) CF_LAMBDA {
+      own.put(kLength, own[kAlignment] > own[kGoal] ? own[kAlignment] / curvature : Lanes{});
+    });
+    const int64_t start = entities * size;
+    each_group(long_sums.team, dense,
+               [&](int k) CF_LAMBDA { advance(at, start + k, start + k + 1, own[kLength]); });
   }
 };
 
@@ -75,12 +83,18 @@ struct Precondition : FullSolver {
 };
 
 struct TurnFactor : FullSolver {
-  CF_FUNCTION void operator()(Place at, int64_t) const {
+  static constexpr Occupancy kOccupancy{.teams = 1, .groups = 16};
+
+  CF_FUNCTION void operator()(LongSums long_sums, Place at, int64_t) const {
     const Strip own = scalars[at];
-    const Lanes now = partial[at].total(units()), previous = own[kAlignment];
-    own.put(kTurn, previous > own[kGoal] ? now / previous : Lanes{});
-    own.put(kGoal, own[kGoal] > 0.f ? own[kGoal] : tolerance * tolerance * now);
-    own.put(kAlignment, now);
+    const auto add = [&](int64_t begin, int64_t end)
+                         CF_LAMBDA { return partial[at].from(begin).total(end - begin); };
+    long_sums.one(units(), add, [&](Lanes now) CF_LAMBDA {
+      const Lanes previous = own[kAlignment];
+      own.put(kTurn, previous > own[kGoal] ? now / previous : Lanes{});
+      own.put(kGoal, own[kGoal] > 0.f ? own[kGoal] : tolerance * tolerance * now);
+      own.put(kAlignment, now);
+    });
   }
 };
 

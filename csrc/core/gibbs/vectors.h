@@ -38,14 +38,14 @@ struct DrawVectors : GibbsState {
     Matrix sums;          // [entity·(size + 1) + i][j]: Σ x̃x̃ᵀ with x̃ = [factors, 1, c − y], for j ≥ i
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
-    const int wide = size + 1;
+    const int wide = size + 1, shares = Team::kSerial ? 0 : scratch.groups();
     return {scratch.matrix(size, kLanes), scratch.matrix(size, kLanes), scratch.matrix(wide * wide, kLanes),
-            scratch.matrix(wide * wide, kLanes), scratch.matrix(kLanes * wide, wide)};
+            scratch.matrix(wide * wide, kLanes), scratch.matrix((kLanes + shares) * wide, wide)};
   }
 
   CF_FUNCTION void run(Team team, const Work& work, int64_t tile) const {
     const int start = first(side) + tile * kLanes;
-    each_group(team, kLanes, [&](int i) CF_LAMBDA { add_up(start + i, work.sums.from(i * (size + 1))); });
+    add_up_tile(team, work.sums, offsets + start);
     each_group(team, size + 1, [&](int i) CF_LAMBDA {
       for (int j = i; j <= size; ++j) {
         store(at(work.gram, i, j),
@@ -69,9 +69,34 @@ struct DrawVectors : GibbsState {
  private:
   CF_INLINE float* at(Matrix square, int i, int j) const { return square[i * (size + 1) + j]; }
 
-  CF_INLINE void add_up(int entity, Matrix sums) const {
+  // The groups share an entity with more ratings than this, and leave their shares behind the entities' sums.
+  static constexpr int kCrowded = 1024;
+
+  CF_INLINE void add_up_tile(Team team, Matrix sums, const int64_t* bounds) const {
+    const int wide = size + 1, groups = team.groups();
+    const auto crowded = [&](int from, int to)
+                             CF_LAMBDA { return groups > 1 && bounds[to] - bounds[from] > kCrowded; };
+    each_group(team, kLanes, [&](int e) CF_LAMBDA {
+      if (!crowded(e, e + 1)) add_up(bounds[e], bounds[e + 1], sums.from(e * wide));
+    });
+    for (int e = 0; crowded(e, kLanes); ++e) {
+      if (!crowded(e, e + 1)) continue;
+      const int64_t share = (bounds[e + 1] - bounds[e]) / groups + 1;
+      each_group(team, groups, [&](int group) CF_LAMBDA {
+        const int64_t begin = bounds[e] + group * share;
+        add_up(begin, least(begin + share, bounds[e + 1]), sums.from((kLanes + group) * wide));
+      });
+      each(team, wide * wide, [&](int cell) CF_LAMBDA {
+        const int i = cell / wide, j = cell % wide;
+        float total = 0.f;
+        for (int group = 0; j >= i && group < groups; ++group) total += sums[(kLanes + group) * wide + i][j];
+        sums[e * wide + i][j] = total;
+      });
+    }
+  }
+
+  CF_INLINE void add_up(int64_t begin, int64_t end, Matrix sums) const {
     const int dim = size - 1;
-    const int64_t begin = offsets[entity], end = offsets[entity + 1];
     each_tile<Single>(round_up(dim, 4), [&](int first, auto tile) CF_LAMBDA {
       constexpr int kTile = decltype(tile)::value;
       for (int j = first / kLanes * kLanes; j <= size; j += kLanes) {

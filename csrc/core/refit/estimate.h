@@ -71,7 +71,7 @@ struct Estimate {
   // False if the numbers broke down.
   CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* pool, int pool_size) {
     const Problem& problem = settings.problem;
-    linear.pool = pool_size;
+    agree(team, linear.pool, pool_size);
     rows.gather_all(team, user, pool, pool_size);
     rows.linearise(team, rows.vector, relu(), pool_size);
     copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
@@ -86,10 +86,10 @@ struct Estimate {
 
   // Back to the whole history.
   CF_FUNCTION void reset(Team team) {
-    absent = 0;
+    agree(team, absent, 0);
     if constexpr (!kExact) {
       fill(team, loss.present, rows.count, 1.f);
-      due = at_trained_vector ? nullptr : rows.vector;
+      agree(team, due, at_trained_vector ? nullptr : rows.vector);
     }
     linear.rewind(team);
   }
@@ -150,17 +150,17 @@ struct Estimate {
   }
 
   // Lets the linear model continue from the last `refit`, and from its less favourable scores.
-  CF_INLINE void follow_refit() { due = moved; }
+  CF_INLINE void follow_refit(Team team) { agree(team, due, moved); }
 
   // Does what `reset` and `follow_refit` have put off, since often the search ends first.
   CF_FUNCTION void catch_up(Team team) {
     if (!due) return;
-    at_trained_vector = due == rows.vector;
+    agree(team, at_trained_vector, due == rows.vector);
     rows.linearise(team, due, relu(), linear.pool);
     factor_system(team);
     linear.begin(team, factor, rows.columns);
     if (!at_trained_vector) copy(team, linear.scores(), pool_work, linear.pool);
-    due = nullptr;
+    agree(team, due, nullptr);
   }
 
   // `state` is what `vector_of` needs to give the vector of the last set judged.
@@ -189,7 +189,7 @@ struct Estimate {
     });
     const float share = cancelled / settings.problem.penalty(length);
     // No optimum has all of λ cancelled, so such weights are not one, and the argument does not apply.
-    if (share < 1.f) amplification = 1.f / most(1.f - settings.overshoot * share, 0.25f);
+    if (share < 1.f) agree(team, amplification, 1.f / most(1.f - settings.overshoot * share, 0.25f));
   }
 
   // A set has to win both at the user problem's solution and at the amplified one, where a third item may
@@ -220,7 +220,7 @@ struct Estimate {
   CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.schedules[0].softness); }
 
   CF_INLINE void mark(Team team, int interaction, float sign) {
-    absent += int(sign);
+    agree(team, absent, absent + int(sign));
     if constexpr (kExact) return;
     each(team, per(), [&](int i) CF_LAMBDA { loss.present[interaction * per() + i] = sign < 0.f; });
   }

@@ -47,7 +47,7 @@ struct LinearModel {
   }
 
   CF_INLINE void rewind(Team team) {
-    updates = 0;
+    agree(team, updates, 0);
     each_lanes(team, most(columns(), size), [&](int r) CF_LAMBDA {
       if (r < columns())
         store(value + r, load(start_value + r)), store(leverage + r, load(start_leverage + r));
@@ -72,7 +72,7 @@ struct LinearModel {
       store(leverage + r, load(leverage + r) + beta * coupling * coupling);
       if (r == 0) put_once(strength + updates, beta);
     });
-    ++updates;
+    agree(team, updates, updates + 1);
   }
 
   // out += the change of the pool's scores if this row returned.

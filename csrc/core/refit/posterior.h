@@ -49,7 +49,7 @@ struct PosteriorEstimate {
 
   // False if the numbers broke down.
   CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* items, int count) {
-    pool_size = count, trained = settings.problem.vectors + user * size();
+    agree(team, pool_size, count), agree(team, trained, settings.problem.vectors + user * size());
     pool.gather(team, settings.problem.table, items, nullptr, count);
     float check = 0.f;
     each_model([&](int sample, LinearModel& linear) CF_LAMBDA {
@@ -71,7 +71,7 @@ struct PosteriorEstimate {
   CF_FUNCTION void reset(Team team) {
     if (updates == 0) return;
     each_model([&](int, LinearModel& linear) CF_LAMBDA { linear.rewind(team); });
-    updates = 0;
+    agree(team, updates, 0);
     fill(team, total, size(), 0.f);
     move_by_total(team);
   }
@@ -83,7 +83,7 @@ struct PosteriorEstimate {
       each_lanes(team, size(),
                  [&](int k) CF_LAMBDA { store(total + k, load(total + k) + load(linear.scores() + k)); });
     });
-    ++updates;
+    agree(team, updates, updates + 1);
     move_by_total(team);
   }
 

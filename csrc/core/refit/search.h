@@ -15,6 +15,7 @@ template <class Estimate>
 struct RefitSearch {
   static constexpr bool kExact = Estimate::kExact;
   static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
+  static constexpr bool kSharesWork = true;
 
   typename Estimate::Settings settings;
   Answers answers;
@@ -97,7 +98,7 @@ struct RefitSearch {
   static constexpr float kNeeded = -1.f;  // their mark in `open`
 
   CF_INLINE void start_over(Team team, Work& work) const {
-    work.size = 0;
+    agree(team, work.size, 0);
     work.estimate.reset(team);
     each_lanes(team, work.estimate.length,
                [&](int j) CF_LAMBDA { store(work.open + j, load(work.removable + j)); });
@@ -108,7 +109,7 @@ struct RefitSearch {
     if (!(next.value > 0.f)) return false;
     work.estimate.toggle(team, next.position, 1.f);
     once(team, [&]() CF_LAMBDA { work.open[next.position] = 0.f, work.chosen[work.size] = next.position; });
-    ++work.size;
+    agree(team, work.size, work.size + 1);
     return true;
   }
 
@@ -148,7 +149,7 @@ struct RefitSearch {
       if (verdict.accepted() || (!work.best.accepted() && verdict.lead > work.best.lead))
         keep(team, work, user, goal, verdict);
       pruning = verdict.accepted();
-      if constexpr (!kExact) work.estimate.follow_refit();
+      if constexpr (!kExact) work.estimate.follow_refit(team);
     }
   }
 
@@ -184,14 +185,14 @@ struct RefitSearch {
 
   CF_INLINE void let_return(Team team, Work& work, const Spare& spare) const {
     work.estimate.toggle(team, spare.interaction, -1.f);
-    --work.size;
+    agree(team, work.size, work.size - 1);
     once(team, [&]() CF_LAMBDA {
       for (int i = spare.place; i < work.size; ++i) work.chosen[i] = work.chosen[i + 1];
     });
   }
 
   CF_INLINE void keep(Team team, Work& work, int64_t user, const Goal& goal, Verdict verdict) const {
-    work.best = verdict, work.best_size = work.size;
+    agree(team, work.best, verdict), agree(team, work.best_size, work.size);
     copy(team, work.best_state, work.estimate.state(), settings.problem.head.size);
     answers.put(team, user, verdict.accepted() ? kFound : kWeak, work.chosen, work.size, goal.slot,
                 verdict.lead);

@@ -7,6 +7,7 @@ namespace cfrec::CFREC_LEVEL {
 
 struct RefitVector {
   static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
+  static constexpr bool kSharesWork = true;
 
   Problem problem;
   const float* item_leverage;
