@@ -27,6 +27,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    config.addinivalue_line("markers", "heavy: too much work for the stand-in, which leaves it out")
     if config.option.stand_in and not hasattr(config, "workerinput"):
         stand_in.build()
 
@@ -46,7 +47,9 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     if config.option.stand_in:
-        items[:] = [item for item in items if "backend" in item.fixturenames]
+        items[:] = [
+            item for item in items if "backend" in item.fixturenames and not item.get_closest_marker("heavy")
+        ]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import torch
 
 import cfrec_fast as cf
 from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.ops import native
 from oracle import Oracle, Ratings
 
 
@@ -112,7 +113,8 @@ def fitted(kind):
     model = (
         cf.MF(8, regularization=5.0) if kind == "MF" else cf.NCF(8, weight_decay=5e-3, embedding_decay=2e-3)
     )
-    return model.fit(cf.generate(120, 90, 4_800), device="cpu")
+    with native.use_simd(native.simd_levels()[-1]):  # the same model whichever test asks first
+        return model.fit(cf.generate(120, 90, 4_800), device="cpu")
 
 
 def answers_of(why):

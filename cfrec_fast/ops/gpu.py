@@ -32,10 +32,12 @@ def obstacle(index: int | None = None) -> str | None:
             "cfrec_fast was built without its CUDA kernels. "
             "Reinstall it with nvcc on the PATH and CFREC_CUDA=ON."
         )
-    if torch.cuda._is_in_bad_fork():
-        return "CUDA does not survive a fork. Start processes with the method 'spawn'."
     if not torch.cuda.is_available():
         return "torch finds no GPU: it needs an NVIDIA driver and a CUDA build of torch."
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:  # as after a fork
+        return f"{str(error).rstrip('.')}."
     if index is not None and index >= torch.cuda.device_count():
         return f"There is no GPU {index}; torch finds {torch.cuda.device_count()}."
     return _loading_obstacle(torch.cuda.current_device() if index is None else index)

@@ -51,6 +51,7 @@ def test_verifying_on_any_thread_count(kind):
     assert (one.holds.tolist(), one.placebo) == (three.holds.tolist(), three.placebo)
 
 
+@pytest.mark.heavy
 @KINDS
 @METHODS
 def test_any_batch_size_and_company(kind, method, backend):

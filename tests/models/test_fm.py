@@ -23,6 +23,7 @@ def expected_scores(with_features):
     return posterior_mean(small.data, 2, features, sweeps=4000)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("with_features", [False, True])
 def test_scores_are_the_posterior_mean(with_features, backend):
     small = world()
