@@ -101,7 +101,7 @@ struct EachUnitTogether {
   int64_t units;
 
   CF_ANYWHERE Strip plan(Scratch& scratch, int) const {
-    return {scratch.take(scratch.groups() * (pass.size + pass.first + 1) * kWidth)};
+    return Strip{scratch.take(scratch.groups() * (pass.size + pass.first + 1) * kWidth)};
   }
 
   CF_FUNCTION void run(Team team, Strip shares, int64_t index) const {
