@@ -15,6 +15,9 @@ import torch
 from cfrec_fast import __version__
 from cfrec_fast.models.base import Model
 
+_OF_THE_MACHINE = {"batch_size", "home"}
+"""How a wrapped function is run follows the free memory, and changes no result."""
+
 
 @cache
 def release() -> str:
@@ -93,7 +96,7 @@ class _Digests:
             return [value.__func__]
         if isinstance(value, Model):  # whose private state is its weights, its functions and caches
             state = _lasting(value, vars(value))
-            public = {name: state[name] for name in sorted(state) if not name.startswith("_")}
+            public = {name: state[name] for name in sorted(state.keys() - _OF_THE_MACHINE) if name[0] != "_"}
             return kind, value.fingerprint(), value.settings, value.data, public, callers_functions(value)
         return _of_object(value)
 

@@ -226,10 +226,12 @@ def test_a_worker_dies_in_the_middle_of_a_job(explainer, client, kill_a_worker, 
 
 
 def test_a_wrapped_function_travels_and_is_known_by_its_content(model, client, tmp_path):
-    def wrapped(power):
+    def wrapped(power, **options):
         weights = model.weights["item"] @ model.weights["item"].T
         return cf.Explainer(
-            cf.wrap(lambda rows: rows**power @ weights, model.data, reads="history", check_data=False)
+            cf.wrap(
+                lambda rows: rows**power @ weights, model.data, reads="history", check_data=False, **options
+            )
         )
 
     job = {"users": model.data.user_ids[:24], "shard_size": 8}
@@ -237,7 +239,7 @@ def test_a_wrapped_function_travels_and_is_known_by_its_content(model, client, t
         cf.explain_to(wrapped(1), tmp_path, **job)
     with pytest.raises(InputError, match="another model"):
         cf.explain_to(wrapped(2), tmp_path, **job)
-    cf.explain_to(wrapped(1), tmp_path, client=client, **job)
+    cf.explain_to(wrapped(1, batch_size=50), tmp_path, client=client, **job)
     why = cf.read_explanations(tmp_path)
     assert why.sizes.any()
     assert [each.removed for each in why] == [each.removed for each in wrapped(1).explain(job["users"])]
