@@ -135,7 +135,7 @@ def working_memory(device: torch.device) -> int:
 
 
 def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
-    """Call a kernel with checked arguments: numbers, and pairs of an address and a shape."""
+    """Call a kernel with checked arguments; see csrc/bindings/call.h."""
     if (stop := _stop.get()) and stop.is_set():
         raise KeyboardInterrupt
     scratch: list[torch.Tensor] = []

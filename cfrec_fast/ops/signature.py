@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cfrec_fast import _cpu
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native
 
@@ -20,7 +21,6 @@ _KERNELS: dict[str, "_Kernel"] = {}
 _SCHEMA_TYPES = {int: "int", float: "float", bool: "bool", list: "int[]"}
 _ALIGNMENT = 16
 _REMEMBERED_LAYOUTS = 1024
-_QUICKER_AS_LIST = 64
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ Arguments = dict[str, Array | type]
 
 def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     """Remembered until the tensor changes, since the same large tables come with every call."""
+    if extremes := _cpu.extremes(tensor):
+        return extremes
     version = None if tensor.is_inference() else tensor._version
     known = tensor.__dict__.get("_cfrec_range")
     if known is None or version is None or known[0] != version:
-        few = tensor.dim() == 1 and tensor.numel() <= _QUICKER_AS_LIST
-        values = tensor.tolist() if few else [int(extreme) for extreme in torch.aminmax(tensor)]
-        known = tensor.__dict__["_cfrec_range"] = (version, (min(values), max(values)))
+        known = tensor.__dict__["_cfrec_range"] = (version, tuple(map(int, torch.aminmax(tensor))))
     return known[1]
 
 
@@ -90,40 +90,43 @@ class _Layout(NamedTuple):
     sizes: dict[str, int]
     ranges: list[tuple[str, int, int]]
     """An argument, its least allowed value, and the bound above."""
+    rules: list[Rule]
+    """Those that have to look at a tensor or a float each time."""
+
+
+class _Watched(dict[str, Any]):
+    """Tells whether a rule has read more than a layout settles."""
+
+    is_settled = True
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        self.is_settled &= not isinstance(value, torch.Tensor | float)
+        return value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 class _Kernel:
     def __init__(self, name: str, arguments: dict[str, Array | type], rules: list[Rule], ragged: bool):
         self.name, self.rules, self.ragged = name, rules, ragged
         self.arrays = {field: kind for field, kind in arguments.items() if isinstance(kind, Array)}
-        self.lists = [field for field, kind in arguments.items() if kind is list]
-        self.counts = [field for field, kind in arguments.items() if kind in (int, bool)]
-        self.layouts: dict[tuple[Any, ...], _Layout] = {}
+        self.layouts: dict[bytes, _Layout] = {}
 
     def run(self, given: dict[str, Any]) -> None:
-        values, key = dict(given), [given[field] for field in self.counts]
-        for field in self.lists:
-            values[field] = 0, tuple(given[field])
-            key.append(values[field])
-        for field in self.arrays:
-            if (tensor := given[field]) is None:
-                values[field] = 0, ()
-                key.append(None)
-            else:
-                address, shape = values[field] = tensor.data_ptr(), tensor.shape
-                key += shape, tensor.dtype, tensor.get_device(), tensor.is_contiguous(), address % _ALIGNMENT
-        layout = self.layouts.get(known := tuple(key))
+        layout = self.layouts.get(key := _cpu.layout(given))
         if layout is None:
             if len(self.layouts) >= _REMEMBERED_LAYOUTS:
                 self.layouts.clear()
-            layout = self.layouts[known] = self._checked_layout(given)
-        self._check_values(given | layout.sizes, layout)
+            layout = self.layouts[key] = self._checked_layout(given)
+        self._check_values(given | layout.sizes, layout.ranges, layout.rules)
         if self.ragged:
-            longest, order = given["length"].sort(descending=True)
-            longest = longest.cpu()
-            values["order"] = order.data_ptr(), order.shape
-            values["longest"] = longest.data_ptr(), longest.shape
-        native.run(self.name, values, layout.device)
+            longest, order = given["length"], None
+            if longest.shape[0] > 1:
+                longest, order = longest.sort(descending=True)
+            given["order"], given["longest"] = order, longest.cpu()
+        native.run(self.name, given, layout.device)
 
     def _checked_layout(self, given: dict[str, Any]) -> _Layout:
         arrays = {field: kind for field, kind in self.arrays.items() if given[field] is not None}
@@ -143,15 +146,20 @@ class _Kernel:
                 raise InputError(f"{self.name}: {field} must have the shape {shape}, not {actual}.")
             if kind.least is not None and kind.below is not None and given[field].numel():
                 ranges.append((field, kind.least, _resolve(kind.below, sizes)))
-        return _Layout(device, bound, ranges)
+        self._check_values(sizes, ranges, [])
+        unsettled = []
+        for rule in self.rules:
+            self._check_values(watched := _Watched(sizes), [], [rule])
+            unsettled += [] if watched.is_settled else [rule]
+        return _Layout(device, bound, ranges, unsettled)
 
-    def _check_values(self, sizes: Sizes, layout: _Layout) -> None:
-        for field, least, below in layout.ranges:
+    def _check_values(self, sizes: Sizes, ranges: list[tuple[str, int, int]], rules: list[Rule]) -> None:
+        for field, least, below in ranges:
             low, high = value_range(sizes[field])
             if low < least or high >= below:
                 allowed = f"must lie from {least} to {below - 1}"
                 raise InputError(f"{self.name}: {field} {allowed}, but runs from {low} to {high}.")
-        for holds, demand in self.rules:
+        for holds, demand in rules:
             if not holds(sizes):
                 raise InputError(f"{self.name}: {demand}.")
 

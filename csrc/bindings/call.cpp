@@ -2,10 +2,14 @@
 
 #include <time.h>
 
+#include <algorithm>
+#include <cstring>
 #include <map>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
+
+#include "bindings/tensors.h"
 
 namespace cfrec {
 namespace {
@@ -14,8 +18,6 @@ auto& kernels() {
   static std::map<std::string_view, std::map<std::string_view, Entry>> by_level;
   return by_level;
 }
-
-struct PythonError {};  // which Python already knows of
 
 template <class T>
 T checked(T result) {
@@ -38,21 +40,50 @@ double now() {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
+// One argument. A list of integers is held as a shape.
+struct Value {
+  static constexpr int kMostAxes = 9;  // one more than any kernel takes, so that the checks see too many
+
+  const char* name;
+  double number;
+  void* address;
+  int axes;
+  int64_t shape[kMostAxes];
+
+  // True for a tensor, which `view` then describes.
+  bool read(PyObject* given, TensorView& view) {
+    number = 0, address = nullptr, axes = 0;
+    if (PyFloat_CheckExact(given) || PyLong_Check(given)) {
+      number = PyFloat_CheckExact(given) ? PyFloat_AS_DOUBLE(given) : checked(PyLong_AsDouble(given));
+    } else if (PyList_Check(given)) {
+      axes = std::min<Py_ssize_t>(PyList_GET_SIZE(given), kMostAxes);
+      for (int axis = 0; axis < axes; ++axis)
+        shape[axis] = checked(PyLong_AsLongLong(PyList_GET_ITEM(given, axis)));
+    } else if (PyTuple_Check(given)) {
+      address = checked(PyLong_AsVoidPtr(checked(PyTuple_GetItem(given, 0))));
+    } else if (view_of(given, view)) {
+      address = view.address(), axes = std::min<int>(view.axes, kMostAxes);
+      std::copy_n(view.shape, axes, shape);
+      return true;
+    } else if (given != Py_None) {
+      number = checked(PyFloat_AsDouble(given));
+    }
+    return false;
+  }
+};
+
 class PythonArguments final : public Arguments {
  public:
   PythonArguments(PyObject* values, PyObject* allocate) : allocate_(allocate) {
-    PyObject *name, *given, *address, *shape;
-    for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given);) {
-      Value& value = values_[checked(PyUnicode_AsUTF8(name))];
-      if (!PyTuple_Check(given)) {
-        value.number = checked(PyFloat_AsDouble(given));
-        continue;
-      }
-      checked(PyArg_ParseTuple(given, "OO!", &address, &PyTuple_Type, &shape));
-      value.address = checked(PyLong_AsVoidPtr(address));
-      value.shape.resize(PyTuple_Size(shape));
-      for (size_t axis = 0; axis < value.shape.size(); ++axis)
-        value.shape[axis] = checked(PyLong_AsLongLong(PyTuple_GetItem(shape, axis)));
+    if (PyDict_GET_SIZE(values) > kMostValues) throw std::runtime_error("The kernel has too many arguments.");
+    PyObject *name, *given;
+    TensorView view;
+    int count = 0;
+    for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given); ++count) {
+      Value& value = values_[count];
+      if (!(value.name = PyUnicode_AsUTF8(name))) throw PythonError();
+      value.read(given, view);
+      slots_[slot_of(value.name)] = count + 1;
     }
   }
 
@@ -61,8 +92,12 @@ class PythonArguments final : public Arguments {
     entry(*this);
   }
 
-  int64_t size(const char* name, int axis) const override { return find(name).shape.at(axis); }
-  int axes(const char* name) const override { return find(name).shape.size(); }
+  int64_t size(const char* name, int axis) const override {
+    const Value& value = find(name);
+    if (axis >= value.axes) throw std::runtime_error(std::string("The kernel needs more axes of ") + name);
+    return value.shape[axis];
+  }
+  int axes(const char* name) const override { return find(name).axes; }
   double number(const char* name) const override { return find(name).number; }
 
   char* allocate(size_t bytes) override {
@@ -87,23 +122,26 @@ class PythonArguments final : public Arguments {
   }
 
  private:
-  struct Value {
-    double number = 0;
-    void* address = nullptr;
-    std::vector<int64_t> shape;
-  };
+  static constexpr int kMostValues = 128;
 
+  // A hash table of 256 slots, since a map's allocations would take longer than a small kernel.
+  uint8_t slot_of(const char* name) const {
+    uint8_t slot = 0;
+    for (const char* letter = name; *letter; ++letter) slot = 33 * slot + *letter;
+    while (slots_[slot] && std::strcmp(values_[slots_[slot] - 1].name, name)) ++slot;
+    return slot;
+  }
   const Value& find(const char* name) const {
-    const auto found = values_.find(name);
-    if (found == values_.end())
-      throw std::runtime_error(std::string("The kernel needs the argument ") + name);
-    return found->second;
+    const int place = slots_[slot_of(name)];
+    if (!place) throw std::runtime_error(std::string("The kernel needs the argument ") + name);
+    return values_[place - 1];
   }
   void* address(const char* name) const override { return find(name).address; }
 
   PyObject* allocate_;
   PyThreadState* state_ = nullptr;
-  std::map<std::string_view, Value> values_;
+  Value values_[kMostValues];
+  uint8_t slots_[256] = {};
   char* memory_ = nullptr;
   size_t allocated_ = 0;
   double polled_ = now();
@@ -128,6 +166,44 @@ PyObject* run(PyObject*, PyObject* given) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
+}
+
+PyObject* layout(PyObject*, PyObject* values) try {
+  if (!PyDict_Check(values)) return PyErr_Format(PyExc_TypeError, "The arguments must be a dict.");
+  std::vector<int64_t> key;
+  key.reserve(8 * PyDict_GET_SIZE(values));
+  PyObject *name, *given;
+  TensorView view;
+  Value value;
+  for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given);) {
+    int64_t form = given == Py_None ? -1 : PyList_Check(given) ? -2 : -3;
+    if (value.read(given, view)) {
+      form = int64_t(view.device_type) << 48 | int64_t(uint16_t(view.device_index)) << 32 | view.kind << 16 |
+             view.bits << 8 | view.is_contiguous() << 4 | uintptr_t(value.address) % 16;
+    } else if (form == -3 && !PyFloat_Check(given)) {
+      std::memcpy(value.shape, &value.number, sizeof(double)), value.axes = 1;
+    }
+    key.push_back(PyObject_Hash(name) + value.axes), key.push_back(form);
+    for (int axis = 0; axis < value.axes; ++axis) key.push_back(value.shape[axis]);
+  }
+  return PyBytes_FromStringAndSize(reinterpret_cast<char*>(key.data()), key.size() * sizeof key[0]);
+} catch (const PythonError&) {
+  return nullptr;
+}
+
+PyObject* extremes(PyObject*, PyObject* tensor) try {
+  TensorView view;
+  if (!view_of(tensor, view) || view.device_type != TensorView::kHost || view.kind != TensorView::kSigned ||
+      view.bits < 32 || view.count() == 0 || view.count() > 512 || !view.is_contiguous())
+    Py_RETURN_NONE;
+  const auto of = [&](const auto* values) {
+    const auto [low, high] = std::minmax_element(values, values + view.count());
+    return Py_BuildValue("LL", static_cast<long long>(*low), static_cast<long long>(*high));
+  };
+  return view.bits == 32 ? of(static_cast<int32_t*>(view.address()))
+                         : of(static_cast<int64_t*>(view.address()));
+} catch (const PythonError&) {
+  return nullptr;
 }
 
 }  // namespace cfrec

@@ -22,7 +22,11 @@ PyObject* levels(PyObject*, PyObject*) {
   return names;
 }
 
-PyMethodDef functions[] = {{"levels", levels, METH_NOARGS}, {"run", cfrec::run, METH_VARARGS}, {}};
+PyMethodDef functions[] = {{"levels", levels, METH_NOARGS},
+                           {"run", cfrec::run, METH_VARARGS},
+                           {"layout", cfrec::layout, METH_O},
+                           {"extremes", cfrec::extremes, METH_O},
+                           {}};
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "_cpu", nullptr, 0, functions};
 
 }  // namespace
