@@ -71,13 +71,14 @@ SETTLED_MARGINS = (0.02, 0.07)
 """For a module that is a dot product and stands still."""
 MOST_UNREST = 0.05
 """A module stands still if refitting with nothing removed changes at most this share of first items."""
-AGREEING_PENALTIES = (0.5, 1.2)
-"""The penalty that a module's weights imply, over the stated one, where the two agree. Not tuned."""
+AGREEING_PENALTIES = (0.25, 1.2)
+"""The penalty that a module's weights imply, over the stated one, where the two agree. The paper's NCF,
+which has not converged, gives 0.36. AdamW's decay gives far less."""
 ALS_DRIFT = 3 * 15
 """A slow drift adds up over the 15 sweeps of a usual retraining, and a margin covers three times its RMS."""
 LEAST_MISFITS = 0.025
 """The share of IDs that must fit like strangers for data to be refused. Chosen with the ratios in
-adapters/self_check.py on ML-100K, Last.fm, Yelp and generated data, so that right data hardly ever is."""
+adapters/self_check.py on MovieLens, Last.fm, Yelp and generated data, so that right data hardly ever is."""
 
 # Item-item models
 

@@ -103,7 +103,10 @@ def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.nda
     usable, random = _usable(data, rated), np.random.default_rng(0)
     own, partners = (data.users, data.items) if side == "user" else (data.items, data.users)
     counts = np.bincount(own[usable])
-    rows = random.permutation(np.flatnonzero(counts >= _LEAST_EACH))[:_JUDGED]
+    rows = np.flatnonzero(counts >= _LEAST_EACH)
+    if not rated:  # the busiest have had nearly all that is popular, so none of it stands out for them
+        rows = rows[counts[rows].argsort(kind="stable")[: len(rows) * 4 // 5]]
+    rows = random.permutation(rows)[:_JUDGED]
     if len(rows) <= _STRANGERS:
         return rows[:0]
     taken = usable[np.isin(own[usable], rows, kind="table")]
@@ -124,13 +127,16 @@ def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.nda
         far, near = support < -2 * errors.std(), support < -errors.std()
         if near.mean() < 0.5 and far.sum() >= max(least, 3 * np.sum(near & ~far)):
             return rows[far]
-        merit = -np.square(scores - data.values[taken])
+        merits = [-np.square(scores - data.values[taken])]
     else:  # A popular item or an eager user scores high throughout, so what counts is the excess over that.
         usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, _BASELINE)])
-        usual -= usual[places[1:, 0]].mean(0)
-        merit = (scores - scores[1:].mean(0) - usual.mean(1)[places]) / (usual.std(1)[places] + 1e-12)
+        as_it_is, personal = (
+            (scores, usual),
+            (scores - scores[1:].mean(0), usual - usual[places[1:, 0]].mean(0)),
+        )
+        merits = [(s - u.mean(1)[places]) / (u.std(1)[places] + 1e-12) for s, u in (as_it_is, personal)]
     # A trained row beats nearly all strangers, and a wrong one takes any place among them.
-    totals = np.array([np.bincount(owners, one) for one in merit])
-    beaten = (totals[1:] > totals[0]).mean(0)
+    totals = np.array([[np.bincount(owners, one) for one in merit] for merit in merits])
+    beaten = (totals[:, 1:] > totals[:, :1]).mean(1).min(0)
     first, near, far = np.sum(beaten == 0), np.sum((beaten > 0) & (beaten <= 0.25)), beaten > 0.5
     return rows[far & (first - near > 2 * np.sqrt(first + near)) & (far.sum() >= max(least, near / 4))]

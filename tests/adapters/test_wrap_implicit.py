@@ -93,6 +93,16 @@ def test_data_that_does_not_fit(model, matrix):
         cf.wrap(model, matrix, loss="mse")
 
 
+def test_a_long_tail_is_no_mismatch_but_a_mix_up_in_it_is():
+    matrix = matrix_of(cf.generate(1_500, 3_000, 60_000, seed=7).compact())
+    model = implicit_model("als", matrix, factors=32, regularization=3.0, iterations=8)
+    cf.wrap(model, matrix)
+    order = np.arange(1_500)
+    order[::5] = np.roll(order[::5], 1)
+    with pytest.raises(InputError, match="rows of other users"):
+        cf.wrap(model, matrix[order])
+
+
 def test_transposed_untrained_and_unknown(matrix):
     model = implicit_model("als", matrix[:50], factors=4, iterations=2)
     with pytest.raises(InputError, match="transposed"):
