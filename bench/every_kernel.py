@@ -27,6 +27,7 @@ def explain(model, device):
         explainer.influence(user, [why[user].item])
     explainer = cf.Explainer(model, k=3, max_size=3, device=device)
     explainer.explain()
+    explainer.reasons(n=3)
     return explainer
 
 

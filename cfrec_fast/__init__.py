@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from cfrec_fast.adapters.file import load as load
     from cfrec_fast.adapters.wrap import wrap as wrap
     from cfrec_fast.batch.folder import explain_to as explain_to
+    from cfrec_fast.batch.folder import reasons_to as reasons_to
     from cfrec_fast.batch.shards import explain_in_shards as explain_in_shards
+    from cfrec_fast.batch.shards import reasons_in_shards as reasons_in_shards
     from cfrec_fast.data import datasets as datasets
     from cfrec_fast.data.generator import generate as generate
     from cfrec_fast.data.interactions import Interactions as Interactions
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from cfrec_fast.evaluate.accuracy import accuracy as accuracy
     from cfrec_fast.evaluate.comparison import compare as compare
     from cfrec_fast.evaluate.comparison import random_sets as random_sets
+    from cfrec_fast.evaluate.fidelity import fidelity as fidelity
     from cfrec_fast.evaluate.verify import verify as verify
     from cfrec_fast.explain.explainer import Explainer as Explainer
     from cfrec_fast.models.factor.fm import FM as FM
@@ -33,6 +36,9 @@ if TYPE_CHECKING:
     from cfrec_fast.results.explanations import Explanation as Explanation
     from cfrec_fast.results.explanations import Explanations as Explanations
     from cfrec_fast.results.reading import read_explanations as read_explanations
+    from cfrec_fast.results.reading import read_reasons as read_reasons
+    from cfrec_fast.results.reasons import Reason as Reason
+    from cfrec_fast.results.reasons import Reasons as Reasons
 
 __version__ = "0.1.0"
 
@@ -52,10 +58,13 @@ _HOMES = {
     "ItemItem": "models.history.item_item",
     "MF": "models.factor.mf",
     "NCF": "models.factor.ncf",
+    "Reason": "results.reasons",
+    "Reasons": "results.reasons",
     "accuracy": "evaluate.accuracy",
     "compare": "evaluate.comparison",
     "explain_in_shards": "batch.shards",
     "explain_to": "batch.folder",
+    "fidelity": "evaluate.fidelity",
     "generate": "data.generator",
     "load": "adapters.file",
     "random_sets": "evaluate.comparison",
@@ -63,7 +72,10 @@ _HOMES = {
     "read_explanations": "results.reading",
     "read_interactions": "data.readers.interactions",
     "read_item_features": "data.readers.features",
+    "read_reasons": "results.reading",
     "read_user_features": "data.readers.features",
+    "reasons_in_shards": "batch.shards",
+    "reasons_to": "batch.folder",
     "temporal_split": "data.splits",
     "verify": "evaluate.verify",
     "wrap": "adapters.wrap",

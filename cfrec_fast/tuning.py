@@ -94,6 +94,14 @@ above the rounding of float32, and below the effect of any dropout."""
 NOISE_MARGIN = 4.0
 """A set must lead by this many times the largest difference seen: two scores, each off by twice as much."""
 
+# Ordering a whole history
+
+ORDERING_STAGES, ORDERING_PACE = 24, 1.5
+ORDERING_RIVALS, ORDERING_NEAR = 100, 20
+ORDERING_TEMPERATURE = 0.1
+ORDERING_RANK_POWER = 1.0
+ORDERING_SCORE_SHARE = 0.0
+
 # The paper's methods
 
 PAIR_DAMPING = 1e-6

@@ -213,3 +213,41 @@ def test_it_travels_and_is_reported(model, explainer, users, why, tmp_path):
     assert answers(cf.read_explanations(tmp_path / "why.csv")) == answers(why)
     cf.write_report(model, why[:3], tmp_path / "report.html")
     assert model.data.title(why[0].item) in (tmp_path / "report.html").read_text()
+
+
+def reasons_of(lines):
+    return [(one.user, one.item, one.rank, one.reasons, one.decisive, one.cause) for one in lines]
+
+
+def test_reasons_cover_the_list_and_decisive_ones_agree_with_what_if(model, explainer, users):
+    lines = explainer.reasons(users[:3], n=4, size=3)
+    assert [one.item for one in lines] == model.recommend(users[:3], 4).items.ravel().tolist()
+    assert (lines.sizes > 0).mean() > 0.7
+    for one in lines:
+        history = history_of(model.data, one.user)
+        assert one.values == [history[item] for item in one.reasons]
+        assert model.data.kind != "ratings" or all(value > 3 for value in one.values)
+        assert one.weights == sorted(one.weights, reverse=True) and all(weight > 0 for weight in one.weights)
+        assert one.claim == explainer.claim and bool(one.cause) != bool(one.reasons)
+        if one.decisive:
+            assert one.item not in explainer.what_if(one.user, one.reasons, 4).items
+    assert reasons_of(explainer.reasons(users[2:3], n=4)) == reasons_of(lines[8:])
+
+
+def test_the_model_bears_out_every_decisive_rescored_reason(model, explainer, users):
+    histories = {f"new {user}": history_of(model.data, user) for user in users[:4]}
+    lines = explainer.reasons(
+        histories=histories, n=3, size=4, candidates={f"new {users[0]}": model.data.item_ids[::2]}
+    )
+    check = cf.verify(model, lines)
+    assert len(check.holds) == lines.decisive.sum() > 0 and check.holds.all()
+
+
+def test_an_ordering_sinks_the_item_sooner_than_chance(model, users, device):
+    lines = cf.Explainer(model, claim="rescored", device=device).reasons(users, n=1, size=None)
+    assert [sorted(one.reasons) for one in lines] == [model.data.history(user).tolist() for user in users]
+    ours, chance = (
+        cf.fidelity(model, lines, device=device),
+        cf.fidelity(model, "random", users, device=device),
+    )
+    assert ours.cdcg < chance.cdcg

@@ -16,9 +16,9 @@ from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.identity import callers_functions, digest, release
-from cfrec_fast.results.columns import complete
-from cfrec_fast.results.explanations import Explanations, Summary
-from cfrec_fast.results.reading import read_explanations
+from cfrec_fast.results.explanations import Summary
+from cfrec_fast.results.reading import read_explanations, read_reasons
+from cfrec_fast.results.reasons import ReasonsSummary
 from cfrec_fast.results.writing import shard_name
 
 _DIFFERENCES = {
@@ -48,31 +48,27 @@ def explain_to(
     `client` the workers explain and this process writes, so they need no shared disk.
     """
     plan, summary = Plan.of(explainer, "explain", users, shard_size, question), Summary()
-    fill(
-        Path(folder).expanduser(),
-        explainer,
-        plan,
-        client,
-        summary.add,
-        read_explanations,
-        _write_explanations,
-    )
+    fill(Path(folder).expanduser(), explainer, plan, client, summary.add, read_explanations)
     return summary
 
 
-def _write_explanations(why: Explanations, path: Path) -> None:
-    why.table = complete(why.table)  # Other readers of Parquet take the first shard's columns for all.
-    why.write(path)
+def reasons_to(
+    explainer: Explainer,
+    folder: str | os.PathLike[str],
+    users: Any = None,
+    *,
+    client: Any = None,
+    shard_size: int | None = None,
+    **question: Any,
+) -> ReasonsSummary:
+    """The same for `explainer.reasons(users, **question)`."""
+    plan, summary = Plan.of(explainer, "reasons", users, shard_size, question), ReasonsSummary()
+    fill(Path(folder).expanduser(), explainer, plan, client, summary.add, read_reasons)
+    return summary
 
 
 def fill(
-    folder: Path,
-    explainer: Explainer,
-    plan: Plan,
-    client: Any,
-    tally: Callable[[Any], None],
-    read: Reader,
-    write: Callable[[Any, Path], None],
+    folder: Path, explainer: Explainer, plan: Plan, client: Any, tally: Callable[[Any], None], read: Reader
 ) -> None:
     """Write the shards that the folder lacks. `tally` gets every shard, old or new."""
     job = _identity(explainer, plan)
@@ -92,7 +88,8 @@ def fill(
             note(f"{folder} already holds {len(plan) - len(missing):,} of {len(plan):,} shards.")
         for index, result in run(explainer, plan, missing, client, device):
             result.settings["job"] = job
-            write(result, folder / shard_name(index, len(plan)))
+            result.table = result.complete()  # Other readers take the first shard's columns for all.
+            result.write(folder / shard_name(index, len(plan)))
             tally(result)
 
 

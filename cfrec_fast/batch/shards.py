@@ -15,6 +15,7 @@ from cfrec_fast.errors import DeviceError
 from cfrec_fast.explain.explainer import Explainer
 from cfrec_fast.results.columns import with_columns
 from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.reasons import Reasons
 
 
 def explain_in_shards(
@@ -27,6 +28,18 @@ def explain_in_shards(
 ) -> Explanations:
     """`explainer.explain(users, **question)`, shard by shard on the Dask cluster of `client`."""
     return gather(explainer, Plan.of(explainer, "explain", users, shard_size, question), client)
+
+
+def reasons_in_shards(
+    explainer: Explainer,
+    users: Any = None,
+    *,
+    client: Any = None,
+    shard_size: int | None = None,
+    **question: Any,
+) -> Reasons:
+    """The same for `explainer.reasons(users, **question)`."""
+    return gather(explainer, Plan.of(explainer, "reasons", users, shard_size, question), client)
 
 
 def gather(explainer: Explainer, plan: Plan, client: Any) -> Any:

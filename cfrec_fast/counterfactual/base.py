@@ -11,6 +11,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops import native
+from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.spans import Lists, Spans, pieces
 
 Estimator = Callable[[Any, Tensor], Tensor]
@@ -44,6 +45,14 @@ class Counterfactual:
 
     def proposer(self, goal: Goal) -> Proposer:
         raise NotImplementedError
+
+    def kernel_reasons(self, goal: Goal) -> tuple[Named, Stakes] | None:
+        """All of explain/reasons.py at once, for the first `goal.k` items of the pool."""
+        return None
+
+    def least_lead(self, change: Tensor, size: Tensor, caution: float) -> Tensor | float:
+        """By how much `without` has to say that a set of that size wins, which moved a gap that far."""
+        return 0.0
 
     def pool_size(self, reach: int) -> int:
         """How many of the best items a search needs, to reason about the first `reach`."""

@@ -14,12 +14,13 @@ from torch import Tensor
 from cfrec_fast import limits, progress
 from cfrec_fast.counterfactual import choice
 from cfrec_fast.counterfactual.base import Counterfactual
-from cfrec_fast.data.notes import counted, note
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.explain.certify import certify as certify_by_retraining
 from cfrec_fast.explain.paper.custom import InfluenceFunction, SearchFunction
 from cfrec_fast.explain.paper.method import Method
 from cfrec_fast.explain.question import Outcome, Question, questions_of
+from cfrec_fast.explain.reasons import Liked, find_reasons
+from cfrec_fast.explain.reasons_table import reasons_table
 from cfrec_fast.explain.search import search as default_search
 from cfrec_fast.explain.table import Tabulator
 from cfrec_fast.models import checks
@@ -31,6 +32,7 @@ from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists, pieces
 from cfrec_fast.results.columns import CLAIMS
 from cfrec_fast.results.explanations import Explanations
+from cfrec_fast.results.reasons import Reasons
 
 _USERS_PER_BATCH = {"cpu": 1 << 13, "cuda": 1 << 19}
 
@@ -138,10 +140,7 @@ class Explainer:
             "candidates": candidates,
         }
         audience, counterfactual = self._audience(users, histories, *asked.values())
-        if strangers := len(audience.known) - len(audience.rows):
-            if len(audience.rows) == 0 and not _may_know_none:
-                audience.all_known()
-            note(f"{counted(strangers, 'user')} unknown to the model: see the cause 'unknown_user'.")
+        strangers = audience.note_strangers(may_be_all=_may_know_none)
 
         parts: list[tuple[np.ndarray, pa.Table]] = []
         for positions, question in questions_of(audience, **asked):
@@ -159,6 +158,44 @@ class Explainer:
         data, shared = self.model.data, question.candidates.shared
         allowed = None if shared is None else data.item_ids[shared.cpu().numpy()]
         return Explanations(table, data=data, settings=self.settings, candidates=allowed, _is_canonical=True)
+
+    def reasons(
+        self,
+        users: Any = None,
+        n: int = 10,
+        size: int | None = 3,
+        *,
+        candidates: Any = None,
+        removable: Any = None,
+        histories: Any = None,
+        _may_know_none: bool = False,
+    ) -> Reasons:
+        """For each of each user's n best items, the `size` interactions that raise its score most.
+
+        Only liked ones are named, unless `removable` says which may be. `size=None` orders the whole
+        history, so that removing it in that order sinks the item fastest. The rest is as for `explain`.
+        """
+        if self._method.search:
+            raise InputError(f"Reasons need method='refit', not {self.method!r}.")
+        n, size = limits.check("n", n), checks.optional(checks.whole, "size", size)
+        audience, counterfactual = self._audience(users, histories, candidates, removable)
+        audience.note_strangers(may_be_all=_may_know_none)
+        mask = audience.removable(removable) if size is None else self._liked.unless(removable, audience)
+        question, parts, done = (
+            Question(audience.batch, audience.candidates(candidates), mask, top_n=n),
+            [],
+            0,
+        )
+        for _, part in self._batches(question, counterfactual):
+            progress.report("Explaining", done, len(question))
+            parts.append((part, find_reasons(part, counterfactual, size, self.margin)))
+            done += len(part)
+        progress.report("Explaining", done, done)
+        table = reasons_table(parts, audience, counterfactual.claim, self.model.fingerprint())
+        data, shared = self.model.data, question.candidates.shared
+        allowed = None if shared is None else data.item_ids[shared.cpu().numpy()]
+        settings = {"claim": counterfactual.claim, "n": n, "size": size, "margin": self.margin}
+        return Reasons(table, data=data, settings=settings, candidates=allowed, _is_canonical=True)
 
     def influence(self, user: Any, items: Any, *, histories: Any = None) -> np.ndarray:
         """[items, history]: how much each interaction of `data.history(user)` raises each item's score."""
@@ -189,6 +226,10 @@ class Explainer:
             users = counterfactual.without(users, Lists.of_padded(torch.isin(history, rows).nonzero().T))
         top = users.top(limits.check("n", n), audience.candidates(candidates))
         return Recommendations.of(self.model.data, *top, single=True)
+
+    @cached_property
+    def _liked(self) -> Liked:
+        return Liked(self.model.data, self.device)
 
     @cached_property
     def _rescoring(self) -> Counterfactual:

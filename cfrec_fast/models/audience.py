@@ -47,6 +47,14 @@ class Audience:
             self.data.user_rows(self.asked)  # raises, and names the strangers
         return self
 
+    def note_strangers(self, *, may_be_all: bool) -> int:
+        """How many of those asked about are unknown. That all are is an error, but in a shard."""
+        if strangers := len(self.known) - len(self.rows):
+            if len(self.rows) == 0 and not may_be_all:
+                self.all_known()
+            note(f"{counted(strangers, 'user')} unknown to the model: see the cause 'unknown_user'.")
+        return strangers
+
     def entries(self, part: Mapping[Any, Any]) -> list[Any]:
         """Each user's value in a dict by user, or None."""
         rows = ids.find(self.data.user_ids, list(part), "user")

@@ -101,10 +101,8 @@ class Model(ABC):
 
     def retrained_users(self, weights: Weights, dropped: Tensor) -> UserBatch:
         """All users under the weights of a retraining that lacked the interactions of this mask."""
-        everyone, lacking = self.users(dropped.device, weights), dropped.nonzero()[:, 0]
-        owners = everyone.spans.owners_of(lacking)
-        sizes = owners.bincount(minlength=len(everyone))
-        return everyone.without(Lists.packed(sizes, lacking - everyone.spans.begin[owners]))
+        everyone = self.users(dropped.device, weights)
+        return everyone.without(Lists.of_mask(dropped, everyone.spans))
 
     @property
     def reads_values(self) -> bool:

@@ -135,7 +135,7 @@ class UserBatch(ABC):
         items, scores = self._empty_lists(k)
         count = min(k, self.data.n_items)
         for which, part in self.dense_pieces() if len(self) else ():
-            best, places = part._eligible_scores(Candidates(among)).topk(count)
+            best, places = part.eligible_scores(Candidates(among)).topk(count)
             items[which, :count], scores[which, :count] = places.int().where(best > -torch.inf, -1), best
         return items, scores
 
@@ -161,7 +161,7 @@ class UserBatch(ABC):
         """Where each user's one item stands in that user's whole list, from 1; or 0 if it is not there."""
         ranks = torch.zeros_like(self.rows)
         for which, part in self.dense_pieces() if len(self) else ():
-            scores = part._eligible_scores(candidates[which])
+            scores = part.eligible_scores(candidates[which])
             own = scores.gather(1, items[which, None].long())
             ranks[which] = ((scores > own).sum(1) + 1).where(own[:, 0] > -torch.inf, 0)
         return ranks
@@ -170,7 +170,8 @@ class UserBatch(ABC):
         items = torch.full((len(self), k), -1, dtype=torch.int32, device=self.device)
         return items, torch.full_like(items, -torch.inf, dtype=torch.float32)
 
-    def _eligible_scores(self, candidates: Candidates) -> Tensor:
+    def eligible_scores(self, candidates: Candidates) -> Tensor:
+        """`score_all`, with −∞ for what cannot be recommended."""
         shared, own = candidates.shared, candidates.own
         given = self.score_all(shared if own is None else None)
         scores = given.clone() if shared is None else torch.full_like(given, -torch.inf)

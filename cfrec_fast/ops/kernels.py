@@ -288,21 +288,49 @@ define(
     },
     [*_PROBLEM_RULES, _REFIT_RULE, _SAMPLES_RULE],
 )
+_NAMED: Arguments = {
+    "removable": flags(_interactions),
+    "positions": ints("B", "N", "Z", written=True),
+    "weights": floats("B", "N", "Z", written=True),
+}
+define(
+    "strongest",
+    {**_SPANS, **_START, "influence": floats("I"), **_NAMED, "removable": flags("R")},
+    [
+        (lambda s: s["N"] > 0 and fits(s["start"], s["length"], s["I"] // s["N"]), "influence is too short"),
+        (lambda s: s["removable"] is None or _SPANS_RULE[0](s), _SPANS_RULE[1]),
+    ],
+)
+_ESTIMATE: Arguments = {
+    "pool": ints("B", "K", least=-1, below="M"),
+    "item_variance": floats("M", optional=True),
+    **dict.fromkeys(("margin", "margin_share", "margin_share_of_one", "temperature", "overshoot"), float),
+}
+define(
+    "refit_reasons",
+    {
+        **_PROBLEM,
+        **_REFIT,
+        **_ESTIMATE,
+        **_NAMED,
+        "surplus": floats("B", "N", written=True),
+        "entering": ints("B", "N", written=True),
+    },
+    [
+        *_PROBLEM_RULES,
+        _REFIT_RULE,
+        (lambda s: (s["per"], s["widths"]) == (1, []), "the problems must be quadratic"),
+    ],
+)
 define(
     "refit_search",
     {
         **_PROBLEM,
         **_REFIT,
         **_ANSWERS,
-        "pool": ints("B", "K", least=-1, below="M"),
+        **_ESTIMATE,
         "k": int,
         "subject": ints("B", least=0, below="k", optional=True),
-        "margin": float,
-        "margin_share": float,
-        "temperature": float,
-        "item_variance": floats("M", optional=True),
-        "overshoot": float,
-        "margin_share_of_one": float,
         "moved": floats("B", "P", written=True),
         "surplus": floats("B", written=True),
     },

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.signature import call
 
 
@@ -65,6 +66,24 @@ class Refit:
             surplus=surplus,
         )
         return answers, moved, surplus
+
+    def reasons(
+        self, problems: Problems, *, n: int, size: int, margin: Margin, **goal: Any
+    ) -> tuple[Named, Stakes]:
+        """For quadratic problems. What enters is given as a slot of the pool."""
+        named = Named.empty(problems.spans, n, size)
+        stakes = Stakes.none(len(problems), n, problems.device)
+        call(
+            "refit_reasons",
+            **self._arguments(problems),
+            **named._asdict(),
+            **stakes._asdict(),
+            **goal,
+            **dict(zip(("margin", "margin_share", "margin_share_of_one"), margin, strict=True)),
+            item_variance=self.item_variance,
+            temperature=0.0,
+        )
+        return named, stakes
 
     def vectors(self, problems: Problems, absent: Tensor | None, rounds: int = 1) -> Tensor:
         """The vectors without the `absent` interactions."""

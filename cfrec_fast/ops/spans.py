@@ -72,6 +72,13 @@ class Lists:
         begin = torch.arange(len(matrix), device=matrix.device) * matrix.shape[1]
         return cls(Spans(begin, (matrix >= 0).sum(1)), matrix.flatten())
 
+    @classmethod
+    def of_mask(cls, named: Tensor, histories: Spans) -> Self:
+        """The reverse of `mask`. The histories must follow one another."""
+        places = named.nonzero()[:, 0]
+        owners = histories.owners_of(places)
+        return cls.packed(owners.bincount(minlength=len(histories)), places - histories.begin[owners])
+
     def __len__(self) -> int:
         return len(self.spans)
 

@@ -46,7 +46,9 @@ def list_cells(lists: pa.ListArray) -> pa.Array:
     if pa.types.is_string(entries.type):
         entries = each_distinct(entries, json.JSONEncoder(ensure_ascii=False).encode)
     offsets = pc.subtract(lists.offsets, lists.offsets[0])
-    texts = pa.ListArray.from_arrays(offsets, entries.cast(pa.string()), mask=lists.is_null())
+    texts = pa.ListArray.from_arrays(
+        offsets, entries.cast(pa.string()).fill_null("null"), mask=lists.is_null()
+    )
     return joined("[", pc.binary_join(texts, ", "), "]")
 
 

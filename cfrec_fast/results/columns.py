@@ -52,7 +52,7 @@ ALWAYS = COLUMNS[: COLUMNS.index("fingerprint") + 1]
 def canonical(table: pa.Table) -> pa.Table:
     """`table` with fixed types, defaults and null for what is no number, so that equal results are equal."""
     types = column_types(
-        _id_type(table["user"].type), _id_type(table["item"].type, table["removed"].type.value_type)
+        id_type(table["user"].type), id_type(table["item"].type, table["removed"].type.value_type)
     )
     present = set(table.column_names)
     columns = {
@@ -76,11 +76,6 @@ def column(table: pa.Table, name: str) -> pa.Array:
     if name in table.column_names:
         return table[name].combine_chunks()
     return pa.nulls(len(table), column_types(table["user"].type, table["item"].type)[name])
-
-
-def complete(table: pa.Table) -> pa.Table:
-    """A canonical table with every column, also those that are absent."""
-    return pa.table({name: column(table, name) for name in COLUMNS})
 
 
 def first_that_holds(cases: list[tuple[pa.Array, object]], otherwise: object) -> pa.Array:
@@ -114,7 +109,7 @@ def _defaults(columns: dict[str, pa.Array]) -> dict[str, object]:
     }
 
 
-def _id_type(*types: pa.DataType) -> pa.DataType:
+def id_type(*types: pa.DataType) -> pa.DataType:
     values = [each.value_type if pa.types.is_dictionary(each) else each for each in types]
     whole = all(pa.types.is_integer(each) or pa.types.is_null(each) for each in values)
     return pa.int64() if whole else pa.string()

@@ -24,6 +24,7 @@ _LONGEST_TITLE = 100
 class Scale(NamedTuple):
     verb: str
     disliked_below: float = -np.inf
+    liked_above: float = 0.0
 
 
 _scales: WeakKeyDictionary[Interactions, Scale] = WeakKeyDictionary()
@@ -137,6 +138,8 @@ def _scale_of(data: Interactions) -> Scale:
     if data.kind != "ratings":
         return Scale("played" if highest > 1 else "clicked")
     # A dislike is in the lower half of the scale, and also below what people usually give.
-    lower_half = 0.0 if data.values.min(initial=0) < 0 else np.nextafter(np.float32(highest / 2), highest)
+    # A like is in the top two fifths: more than three stars of five.
+    lowest = float(data.values.min(initial=0))
+    lower_half = 0.0 if lowest < 0 else np.nextafter(np.float32(highest / 2), highest)
     usual = np.median(data.values[:: len(data) // 10_000 + 1]) if len(data) else 0.0
-    return Scale("rated", float(min(lower_half, usual)))
+    return Scale("rated", float(min(lower_half, usual)), lowest + 3 * (float(highest) - lowest) / 5)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfrec_fast.errors import InputError
+from cfrec_fast.results import reasons
 from cfrec_fast.results.cells import ids_from_cells, list_from_cell
 from cfrec_fast.results.columns import (
     CAUSES,
@@ -30,12 +31,7 @@ _DESCRIPTIVE = ("confidence", "smallest", "max_size", "rank", "rival_share", "re
 
 def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
     """A table from Arrow arrays or lists by name. With `cells`, every value is a CSV file's text."""
-    columns = {}
-    for name, values in _named(given).items():
-        try:
-            columns[name] = _list(values) if name in LISTS else _array(values)
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise InputError(f"The column '{name}' cannot be read: {error}") from error
+    columns = {name: _column(name, values, is_list=name in LISTS) for name, values in _named(given).items()}
 
     removed = columns["removed"]
     columns["removed"] = pa.ListArray.from_arrays(_offsets(removed), removed.flatten())
@@ -64,10 +60,52 @@ def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
     _refuse(pc.and_(has_set, pc.is_null(table["replacement"])), "has a set but no replacement")
     if "top_n" in columns:
         _refuse(pc.less(table["top_n"], 1), "has a top_n below 1")
-    for name in LISTS:
+    for name in ITEM_LISTS:
         if name in columns and columns[name].flatten().null_count:
             raise InputError(f"A list in the column '{name}' has an empty entry; remove it.")
     return table
+
+
+def parse_reasons(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
+    if missing := [name for name in reasons.ALWAYS if name not in given]:
+        raise InputError(
+            f"Reasons need all the columns that they were made with. Missing: {', '.join(missing)}."
+        )
+    table = parse_columns({name: given[name] for name in reasons.COLUMNS if name in given}, cells=cells)
+    sizes = [pc.list_value_length(table[name]).fill_null(-1).to_numpy() for name in reasons.LISTS]
+    faults = {
+        "lacks a weight or a value for each of its reasons": (np.ptp(sizes, axis=0) > 0) | (sizes[0] < 0),
+        "lacks its user, decisive or top_n": np.any(
+            [table[n].is_null() for n in ("user", "decisive", "top_n")], 0
+        ),
+        "has an unknown claim": pc.invert(pc.is_in(table["claim"], pa.array(CLAIMS))),
+        "has an unknown cause": pc.invert(pc.is_in(table["cause"], pa.array([*reasons.WHY_NONE, None]))),
+        "has reasons and a cause, or neither": table["cause"].is_valid().to_numpy() == (sizes[0] > 0),
+    }
+    for fault, wrong in faults.items():
+        _refuse(pa.array(np.asarray(wrong, bool)), fault, "Row")
+    return table
+
+
+def parse_columns(given: Mapping[str, Any], *, cells: bool) -> pa.Table:
+    """Any of the columns of reasons, by their exact names."""
+    columns = {}
+    for name, values in given.items():
+        columns[name] = _column(name, values, is_list=name in (*LISTS, *reasons.LISTS))
+        if cells and _is_text(columns[name].type):
+            text, is_id = columns[name], name in ("user", *ITEM_COLUMNS)
+            columns[name] = ids_from_cells(text) if is_id else pc.if_else(pc.equal(text, ""), None, text)
+    items = [columns[name].type for name in ITEM_COLUMNS if name in columns]
+    items += [columns[name].type.value_type for name in (*ITEM_LISTS, "reasons") if name in columns]
+    types = reasons.column_types(_id_type(columns["user"].type), _id_type(*items))
+    return pa.table({name: _cast(name, values, types[name]) for name, values in columns.items()})
+
+
+def _column(name: str, values: Any, *, is_list: bool) -> pa.Array:
+    try:
+        return _list(values) if is_list else _array(values)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"The column '{name}' cannot be read: {error}") from error
 
 
 def _drop_namesakes(columns: dict[str, pa.Array]) -> None:
@@ -188,11 +226,11 @@ def _cast(name: str, values: pa.Array, wanted: pa.DataType) -> pa.Array:
             if (pc.max(pc.abs(values)).as_py() or 0) > 2**53:
                 raise ValueError("its IDs were rounded to floating point; store them as integers or text")
             values = values.cast(pa.int64())
-        return values.cast(wanted, safe=name != "history_values")
+        return values.cast(wanted, safe=wanted != pa.list_(pa.float32()))
     except (pa.ArrowException, ValueError) as error:
         raise InputError(f"The column '{name}' cannot be read: {error}") from error
 
 
-def _refuse(wrong: pa.Array, fault: str) -> None:
+def _refuse(wrong: pa.Array, fault: str, noun: str = "Explanation") -> None:
     if (row := pc.index(wrong, True).as_py()) >= 0:
-        raise InputError(f"Explanation number {row + 1} {fault}.")
+        raise InputError(f"{noun} number {row + 1} {fault}.")

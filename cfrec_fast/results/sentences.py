@@ -24,7 +24,7 @@ def words_for(table: pa.Table, narrator: Narrator) -> pa.Table:
     return pa.table(
         {
             **{slot: names.slice(at * count, count) for at, slot in enumerate(_SLOTS[:3])},
-            "members": _lists(sizes, narrator.phrases(removed.flatten(), values)),
+            "members": as_lists(sizes, narrator.phrases(removed.flatten(), values)),
             "verb": pc.if_else(pa.array((lows == sizes) & (sizes > 0)), "disliked", narrator.scale.verb),
         }
     )
@@ -33,8 +33,8 @@ def words_for(table: pa.Table, narrator: Narrator) -> pa.Table:
 def sentences(table: pa.Table, words: pa.Table, *, outline: bool = False) -> pa.Array:
     """With `outline`, a set of three or more is given in full, a line for each member."""
     slots = {slot: words[slot].combine_chunks() for slot in _SLOTS}
-    slots["members"] = _members(slots["members"], outline)
-    shapes, which = _distinct(_shapes(table, words))
+    slots["members"] = in_a_sentence(slots["members"], outline)
+    shapes, which = distinct(_shapes(table, words))
     return fill([template(Shape(**shape)) for shape in shapes], which, slots)
 
 
@@ -64,7 +64,7 @@ def fill(templates: list[str], which: np.ndarray, slots: dict[str, pa.Array]) ->
     indices = pool[which]
     indices += (indices < count * len(slots)) * np.arange(count)[:, None]
     flat = pa.concat_arrays([*slots.values(), pa.array(texts)]).take(indices.ravel())
-    return pc.binary_join(_lists(np.full(count, pool.shape[1]), flat), "")
+    return pc.binary_join(as_lists(np.full(count, pool.shape[1]), flat), "")
 
 
 def _shapes(table: pa.Table, words: pa.Table) -> dict[str, pa.Array]:
@@ -79,7 +79,7 @@ def _shapes(table: pa.Table, words: pa.Table) -> dict[str, pa.Array]:
     return {name: derived[name] if name in derived else column(table, name) for name in Shape._fields}
 
 
-def _distinct(columns: dict[str, pa.Array]) -> tuple[list[dict], np.ndarray]:
+def distinct(columns: dict[str, pa.Array]) -> tuple[list[dict], np.ndarray]:
     """The rows that differ, and which of them each row is."""
     table = pa.table(columns)
     first = which = np.zeros(min(len(table), 1), np.int64)
@@ -92,7 +92,7 @@ def _distinct(columns: dict[str, pa.Array]) -> tuple[list[dict], np.ndarray]:
     return table.take(first).to_pylist(), which
 
 
-def _members(members: pa.ListArray, outline: bool) -> pa.Array:
+def in_a_sentence(members: pa.ListArray, outline: bool) -> pa.Array:
     """Each set between "because you rated" and the next sentence."""
     sizes, flat = members.value_lengths().to_numpy(), members.flatten()
     starts, named = sizes.cumsum() - sizes, np.where(sizes > _NAMED, _NAMED - 1, np.maximum(sizes - 1, 0))
@@ -102,12 +102,12 @@ def _members(members: pa.ListArray, outline: bool) -> pa.Array:
         joined(pa.array(sizes - named).cast(pa.string()), " more"),
         flat.take(pa.array(starts + named, mask=sizes == 0)),
     )
-    before = pc.binary_join(_lists(named, leading), ", ")
+    before = pc.binary_join(as_lists(named, leading), ", ")
     short = joined(" ", before, pc.if_else(pa.array(named > 0), " and ", ""), last, ". ")
     if not outline:
         return short
     return pc.if_else(pa.array(sizes > 2), joined("\n    ", pc.binary_join(members, "\n    "), "\n  "), short)
 
 
-def _lists(sizes: np.ndarray, flat: pa.Array) -> pa.ListArray:
+def as_lists(sizes: np.ndarray, flat: pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.append(0, sizes.cumsum()).astype(np.int32), flat)

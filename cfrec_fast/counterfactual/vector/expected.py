@@ -45,6 +45,9 @@ class ExpectedRefit(VectorRefit):
     def kernel_search(self, goal: Goal) -> None:
         return None
 
+    def kernel_reasons(self, goal: Goal) -> None:
+        return None
+
     def proposer(self, goal: Goal) -> Proposer:
         return _OnMoves(self, goal)
 

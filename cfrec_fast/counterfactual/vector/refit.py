@@ -14,6 +14,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.refit import Margin, Refit
 from cfrec_fast.ops.spans import Lists
 
@@ -79,6 +80,28 @@ class VectorRefit(Counterfactual):
             overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
         )
         return Found(answers, surplus, users.at(moved))
+
+    def kernel_reasons(self, goal: Goal) -> tuple[Named, Stakes] | None:
+        problems = vectors_of(goal).problems
+        if (
+            not (self.scorer.is_native and problems.is_quadratic)
+            or problems.sample_arguments["samples"] is not None
+        ):
+            return None
+        named, (surplus, slots) = self.refit.reasons(
+            problems,
+            pool=goal.pool,
+            n=goal.k,
+            size=goal.max_size,
+            removable=goal.removable,
+            margin=self.margin(goal.caution),
+            overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
+        )
+        return named, Stakes(surplus, goal.pool.gather(1, slots.long()))
+
+    def least_lead(self, change: Tensor, size: Tensor, caution: float) -> Tensor | float:
+        base, share, share_of_one = self.margin(0.0 if self.exact else caution)
+        return base + (share + share_of_one / size) * change.abs()
 
     def influence(self, users: VectorBatch, items: Tensor) -> Tensor:
         return user_influence(users, items)

@@ -1,0 +1,10 @@
+#include "core/reasons.h"
+
+#include "runner.h"
+
+namespace cfrec::CFREC_LEVEL {
+
+CF_KERNEL(strongest) { run(Strongest(args)); }
+CF_KERNEL(refit_reasons) { run(RefitReasons(args)); }
+
+}  // namespace cfrec::CFREC_LEVEL
