@@ -61,6 +61,17 @@ def train(device):
         cf.verify(model, explainer.explain([0]), device=device)
 
 
+def item_item(device):
+    data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=140)).data
+    ease = cf.EASE(5.0).fit(data, device=device)
+    weights = ease.weights["weights"]
+    for model in ease, cf.ItemItem.from_weights(data, (weights * (weights > 0.04)).to_sparse()):
+        explainer = cf.Explainer(model, k=3, max_size=3, device=device)
+        explainer.explain()
+        explainer.influence(3, [0, 1])
+        ask(explainer, data)
+
+
 def main(device):
     for shape in SHAPES:
         model = random_model(shape)
@@ -74,6 +85,7 @@ def main(device):
         print(shape, flush=True)
     train(device)
     print("trainers", flush=True)
+    item_item(device)
 
 
 if __name__ == "__main__":

@@ -82,6 +82,14 @@ adapters/self_check.py on MovieLens, Last.fm, Yelp and generated data, so that r
 
 # Item-item models
 
+ADDITIVE_ROUNDING = 0.6 * ROUNDING
+"""The relative lead that the search asks for. Just above what confirming a set does, so that few are lost."""
+ADDITIVE_BEYOND_LIST, ADDITIVE_SUBSETS = 30, 256
+"""For a list or a target: how many more of the best items the search works on, and how many subsets it tries
+after being greedy. On ML-100K, twice as many of either give sets less than 1% smaller."""
+EASE_BEND = 1 / 64
+"""Refitting scales item j's score by about 1 + P[j, j]·score² / (1 − leverage) at most. The margin starts
+with this share of that, and the retries take it past the whole."""
 EASE_PENALTY, EASE_THIN_ITEM = 2.5, 60.0
 """EASE's penalty for each item of a typical history, and the count of a typical item at which it doubles.
 By held-out NDCG@10 on ML-100K, Yelp and Last.fm, whole and thinned to a quarter or a tenth."""

@@ -36,6 +36,10 @@ class Counterfactual:
         """A lead that further training would not undo."""
         return 0.0
 
+    def start(self, users: Any) -> UserBatch:
+        """These users with nothing removed, ready for the questions about one batch."""
+        return users.rescored() if self.claim == "rescored" else users
+
     def without(self, users: Any, sets: Lists) -> UserBatch:
         """These users without those positions of their histories."""
         return users.without(sets)

@@ -2,6 +2,7 @@
 
 from functools import singledispatch
 
+from cfrec_fast.counterfactual.additive import Additive, RankTwoRefit
 from cfrec_fast.counterfactual.base import Counterfactual
 from cfrec_fast.counterfactual.rescoring import Rescoring
 from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
@@ -12,6 +13,8 @@ from cfrec_fast.models.base import Model
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm import FM
 from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.models.history.additive import AdditiveModel
+from cfrec_fast.models.history.ease import EASE
 from cfrec_fast.models.users import UserBatch
 
 
@@ -43,3 +46,5 @@ def _plain_refit(everyone: VectorBatch) -> type[VectorRefit]:
 
 retrained.register(FM, PosteriorRefit)
 rescored.register(FM, lambda model, everyone: PosteriorRefit(model, everyone, "rescored"))
+retrained.register(EASE, RankTwoRefit)
+rescored.register(AdditiveModel, Additive)

@@ -27,7 +27,6 @@ from cfrec_fast.models import checks
 from cfrec_fast.models.audience import Audience
 from cfrec_fast.models.base import Model, Recommendations, trained
 from cfrec_fast.models.rows import as_tensor
-from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists, pieces
 from cfrec_fast.results.columns import CLAIMS
@@ -200,7 +199,7 @@ class Explainer:
     def influence(self, user: Any, items: Any, *, histories: Any = None) -> np.ndarray:
         """[items, history]: how much each interaction of `data.history(user)` raises each item's score."""
         audience, counterfactual = self._audience([user], histories)
-        users, rows = _start(audience.all_known().batch, counterfactual), self._item_rows(items).int()
+        users, rows = counterfactual.start(audience.all_known().batch), self._item_rows(items).int()
         if len(rows) == 0:
             return np.empty((0, users.spans.total), np.float32)
         influence = self._method.influences(counterfactual, Question(users), rows[None])
@@ -215,7 +214,7 @@ class Explainer:
     ) -> Recommendations:
         """The user's n best items without the `removed` ones, under this Explainer's claim."""
         audience, counterfactual = self._audience([user], histories)
-        users, rows = _start(audience.all_known().batch, counterfactual), self._item_rows(removed)
+        users, rows = counterfactual.start(audience.all_known().batch), self._item_rows(removed)
         history = users.items[users.spans.indices()]
         if len(strangers := rows[~torch.isin(rows, history)]):
             raise InputError(
@@ -253,7 +252,7 @@ class Explainer:
             parts = pieces(counterfactual.bytes_each(question.users, self.k).clamp(min=least), memory)
         for which in parts if len(parts) > 1 else [None]:
             own, part = (slice(None), question) if which is None else (which.cpu().numpy(), question[which])
-            users = _start(part.users, counterfactual)
+            users = counterfactual.start(part.users)
             yield own, part if users is part.users else replace(part, users=users)
 
     def _answer(self, counterfactual: Counterfactual, question: Question, caution: float = 1.0) -> Outcome:
@@ -264,7 +263,3 @@ class Explainer:
 
     def _item_rows(self, items: Any) -> Tensor:
         return as_tensor(self.model.data.item_rows(items), self.device)
-
-
-def _start(users: UserBatch, counterfactual: Counterfactual) -> UserBatch:
-    return users.rescored() if counterfactual.claim == "rescored" else users

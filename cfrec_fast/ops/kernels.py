@@ -72,18 +72,18 @@ _HEAD_RULES: list[Rule] = [
     ),
 ]
 _TABLE: Arguments = {"features": floats("M", _features), "bias": floats("M"), "band": float}
-_SPANS: Arguments = {
+SPANS: Arguments = {
     "begin": longs("B", least=0, below=2**62),
     "length": longs("B", least=0, below=LARGEST_COUNT),
 }
-_SPANS_RULE: Rule = (
+SPANS_RULE: Rule = (
     lambda s: fits(s["begin"], s["length"], _interactions(s)),
     "begin + length must stay within the rows",
 )
 _PROBLEM: Arguments = {
     **_HEAD,
     **_TABLE,
-    **_SPANS,
+    **SPANS,
     "rows": ints("R", least=0, below="M"),
     "against": ints("R", least=0, below="M", optional=True),
     "target": floats("R"),
@@ -101,7 +101,7 @@ _PROBLEM_RULES: list[Rule] = [
         lambda s: 1 <= s["per"] <= 100 and s["M"] > 0,
         "per must be from 1 to 100, and features must have a row",
     ),
-    _SPANS_RULE,
+    SPANS_RULE,
 ]
 _REFIT: Arguments = {
     "item_leverage": floats("R", optional=True),
@@ -125,7 +125,7 @@ _SAMPLES_RULE: Rule = (
     ),
     "samples need sample_bias, readout, rows padded to 4, and a plain dot head",
 )
-_ANSWERS: Arguments = {
+ANSWERS: Arguments = {
     "removable": flags(_interactions),
     "max_size": int,
     "room": longs("B", least=0, below=2**62),
@@ -135,7 +135,7 @@ _ANSWERS: Arguments = {
     "lead": floats("B", written=True),
     "status": array(torch.int8, "B", written=True),
 }
-_ANSWERS_RULE: Rule = (
+ANSWERS_RULE: Rule = (
     lambda s: 0 < s["max_size"] <= LARGEST_COUNT and fits(s["room"], s["length"], s["A"], s["max_size"]),
     "max_size must be positive, and removed must have room for each set",
 )
@@ -149,7 +149,7 @@ define(
     "top_items",
     {
         **_HEAD,
-        **_SPANS,
+        **SPANS,
         "rows": ints("R", least=0, below="M"),
         "catalogue": floats("C", lambda s: _features(s) + 1, 32),
         "centre": floats(_features),
@@ -163,7 +163,7 @@ define(
     },
     [
         *_HEAD_RULES,
-        _SPANS_RULE,
+        SPANS_RULE,
         (lambda s: s["C"] % 4 == 0 and 32 * s["C"] <= LARGEST_COUNT, "catalogue must be padded to 128 items"),
         (lambda s: s["K"] > 0, "items must have a column"),
     ],
@@ -246,7 +246,7 @@ define(
         "shift": floats("R"),
         "terms": floats("R", written=True),
     },
-    [*_HEAD_RULES, _SPANS_RULE],
+    [*_HEAD_RULES, SPANS_RULE],
 )
 define(
     "next_items",
@@ -267,14 +267,14 @@ define(
     "greedy_search",
     {
         "scores": floats("B", "K"),
-        **_SPANS,
+        **SPANS,
         **_START,
         "influence": floats("I"),
         "iterative": bool,
-        **_ANSWERS,
+        **ANSWERS,
         "removable": flags("R"),
     },
-    [_START_RULE, _ANSWERS_RULE, (lambda s: s["removable"] is None or _SPANS_RULE[0](s), _SPANS_RULE[1])],
+    [_START_RULE, ANSWERS_RULE, (lambda s: s["removable"] is None or SPANS_RULE[0](s), SPANS_RULE[1])],
 )
 define(
     "refit_vector",
@@ -295,10 +295,10 @@ _NAMED: Arguments = {
 }
 define(
     "strongest",
-    {**_SPANS, **_START, "influence": floats("I"), **_NAMED, "removable": flags("R")},
+    {**SPANS, **_START, "influence": floats("I"), **_NAMED, "removable": flags("R")},
     [
         (lambda s: s["N"] > 0 and fits(s["start"], s["length"], s["I"] // s["N"]), "influence is too short"),
-        (lambda s: s["removable"] is None or _SPANS_RULE[0](s), _SPANS_RULE[1]),
+        (lambda s: s["removable"] is None or SPANS_RULE[0](s), SPANS_RULE[1]),
     ],
 )
 _ESTIMATE: Arguments = {
@@ -327,7 +327,7 @@ define(
     {
         **_PROBLEM,
         **_REFIT,
-        **_ANSWERS,
+        **ANSWERS,
         **_ESTIMATE,
         "k": int,
         "subject": ints("B", least=0, below="k", optional=True),
@@ -338,7 +338,7 @@ define(
         *_PROBLEM_RULES,
         _REFIT_RULE,
         _SAMPLES_RULE,
-        _ANSWERS_RULE,
+        ANSWERS_RULE,
         (lambda s: 0 < s["k"] < LARGEST_COUNT, "k must be positive"),
     ],
 )

@@ -57,6 +57,9 @@ T atomicAdd(T* to, std::type_identity_t<T> x) {
   return std::exchange(*to, *to + x);
 }
 inline uint32_t atomicOr(uint32_t* to, uint32_t bits) { return std::exchange(*to, *to | bits); }
+inline int32_t atomicCAS(int32_t* to, int32_t old, int32_t x) {
+  return std::exchange(*to, *to == old ? x : *to);
+}
 
 inline void __syncthreads() { meet(Meeting::kBarrier); }
 inline void __syncwarp() { meet(Meeting::kWarpBarrier); }

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
-import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -13,11 +12,14 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
-from cfrec_fast.models.history.item_item import AdditiveModel
-from cfrec_fast.models.rows import Rows
+from cfrec_fast.models.history.additive import AdditiveModel
+from cfrec_fast.models.rows import Rows, Side
+from cfrec_fast.ops.additive import gram
 from cfrec_fast.ops.native import Device, choose_device
 
 _BYTES_PER_PAIR = 12  # the inverse in float64, and the weights
+_COLUMNS_AT_ONCE = 128
+_LEAST_PENALTY = 1e-9  # of the largest entry of XᵀX: float64 then leaves the digits of a float32
 
 
 class EASE(AdditiveModel):
@@ -45,7 +47,7 @@ class EASE(AdditiveModel):
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
         _check_size(checks.interactions(data).n_items)
         rows = Rows.of(data, choose_device(device))
-        if not (x := self.inputs(rows.by_user.values)).any():
+        if not (x := self._inputs(rows)).any():
             raise InputError("No value is above 0, so there is nothing to learn from.")
         regularization = self._asked or _usual_regularization(rows, x)
         self.adopt(data, _solve(rows, x, regularization)).replayable = True
@@ -61,11 +63,12 @@ class EASE(AdditiveModel):
         rows, regularization = Rows.of(self.data, device), self.regularization or 0.0
 
         def run(dropped: Tensor) -> Iterator[Weights]:
-            return (
-                _solve(rows, self.inputs(rows.by_user.values) * ~each, regularization) for each in dropped
-            )
+            return (_solve(rows, self._inputs(rows) * ~each, regularization) for each in dropped)
 
         return Retrainer(run, bytes_each=_BYTES_PER_PAIR * self.data.n_items**2)
+
+    def _inputs(self, rows: Rows) -> Tensor:
+        return (rows.by_user.values > 0).float() if self.binary else rows.by_user.values
 
 
 def _check_size(items: int) -> None:
@@ -91,12 +94,42 @@ def _usual_regularization(rows: Rows, x: Tensor) -> float:
 
 
 def _solve(rows: Rows, x: Tensor, regularization: float) -> Weights:
-    spans, items = rows.by_user[:2]
-    offsets = torch.cat([spans.begin, spans.begin.new_tensor([len(x)])])
-    matrix = scipy.sparse.csr_array(tuple(each.cpu() for each in (x.double(), items, offsets)), rows.shape)
-    system = torch.tensor((matrix.T @ matrix).toarray(), device=rows.device)
+    """W = I − P / diag(P), column by column. In float32, P would lose digits that close scores need."""
+    users, items = rows.shape
+    weights = x.new_empty(items, items)
+    if 2 * users > items:
+        inverse = _inverse(rows.by_item, rows.by_user, x, regularization)
+        diagonal = inverse.diagonal().clone()
+        weights.copy_(inverse.div_(-diagonal))
+    else:  # P = (I − Xᵀ(XXᵀ + regularization·I)⁻¹X) / regularization, which inverts less
+        by_item, diagonal = rows.by_item, x.new_empty(items, dtype=torch.float64)
+        assert by_item.source is not None
+        by_user, x = rows.by_user._replace(source=by_item.source.argsort().int()), x[by_item.source]
+        inverse, pairs = (
+            _inverse(by_user, by_item, x, regularization),
+            (by_item.spans.owners(), by_item.others),
+        )
+        transposed = torch.sparse_coo_tensor(
+            torch.stack(pairs), x.double(), (items, users), check_invariants=False, is_coalesced=True
+        )
+        solved = transposed @ inverse
+        for own in torch.arange(items, device=x.device).split(_COLUMNS_AT_ONCE):
+            columns = transposed @ solved[own].T.contiguous()
+            rest = 1 - columns[own].diagonal()
+            weights[:, own[0] : own[-1] + 1], diagonal[own] = columns.div_(rest), rest / regularization
+    return {"weights": weights.fill_diagonal_(0), "diagonal": diagonal.float()}
+
+
+def _inverse(columns: Side, rows: Side, x: Tensor, regularization: float) -> Tensor:
+    """(XᵀX + regularization·I)⁻¹, for the entries x of X in the order of its `rows`."""
+    assert columns.source is not None
+    # Transposed, the upper triangle is the lower one in LAPACK's order, so that no step makes a copy.
+    system = gram(columns.spans, columns.others, columns.source, rows.spans, rows.others, x).mT
     system.diagonal().add_(regularization)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
-    diagonal = inverse.diagonal().clone()
-    weights = inverse.div_(-diagonal).float().contiguous().fill_diagonal_(0)
-    return {"weights": weights, "diagonal": diagonal.float()}
+    least = _LEAST_PENALTY * float(system.diagonal().max())
+    if regularization < least:
+        raise InputError(
+            f"regularization={regularization:g} is too small to solve for. Use {2 * least:.1g} or more."
+        )
+    torch.linalg.cholesky(system, out=system)
+    return torch.cholesky_inverse(system, out=system).mT

@@ -1,4 +1,4 @@
-"""Item-item models: each item of the history adds its row of a weight matrix to the scores."""
+"""An item-item model that was trained elsewhere."""
 
 from typing import Any
 
@@ -11,30 +11,11 @@ from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
-from cfrec_fast.models.history.base import HistoryBatch, HistoryModel
-from cfrec_fast.ops.precision import full_precision
-
-
-class AdditiveModel(HistoryModel):
-    """score = x @ weights, where x holds the history's values or, if `binary`, 1 for each positive one."""
-
-    binary: bool
-
-    def inputs(self, values: Tensor) -> Tensor:
-        return (values > 0).float() if self.binary else values
-
-    def score(self, users: HistoryBatch) -> Tensor:
-        x, weights = self.inputs(users.matrix()), users.weights
-        if "offsets" in weights:
-            arrays = (weights[name].cpu().numpy() for name in ("weights", "neighbours", "offsets"))
-            matrix = scipy.sparse.csr_array(tuple(arrays), shape=(x.shape[1],) * 2)
-            return torch.tensor(x.cpu().numpy() @ matrix).contiguous().to(x.device)
-        with full_precision():
-            return x @ weights["weights"]
+from cfrec_fast.models.history.additive import AdditiveModel
 
 
 class ItemItem(AdditiveModel):
-    """Any such model that was trained elsewhere, such as kNN or SLIM. Get one from `from_weights`."""
+    """Any model with score = x @ weights, such as kNN or SLIM. Get one from `from_weights`."""
 
     kind = "item-item"
 
