@@ -54,7 +54,7 @@ class Counterfactual:
         """All of explain/reasons.py at once, for the first `goal.k` items of the pool."""
         return None
 
-    def least_lead(self, change: Tensor, size: Tensor, caution: float) -> Tensor | float:
+    def least_lead(self, goal: Goal, change: Tensor, size: Tensor) -> Tensor | float:
         """By how much `without` has to say that a set of that size wins, which moved a gap that far."""
         return 0.0
 

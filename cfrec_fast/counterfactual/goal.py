@@ -79,6 +79,8 @@ class Found(NamedTuple):
     """The estimate of the users without their sets. An exact counterfactual is asked instead."""
     smallest: Tensor | None = None
     """Where it is proved that no smaller set exists."""
+    change: Tensor | None = None
+    """How far an estimate says that each set moves the gap. Its error grows with that."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,10 @@ class Proposer(ABC):
     @abstractmethod
     def confirm(self, trials: Trials) -> Trials:
         """The same with their leads and surpluses."""
+
+    def change(self, best: Trials) -> Tensor | None:
+        """See `Found.change`."""
+        return None
 
     def after(self, best: Trials) -> UserBatch | None:
         """See `Found.after`. `best` has one set for each user."""

@@ -39,7 +39,7 @@ def grow_and_prune(goal: Goal, proposer: Proposer) -> Found:
     sets, lead = best.sets, best.lead.where(has_set, torch.nan)
     found = Answers(goal.max_size, sets.spans.begin, sets.values, sets.length.int(), best.slot, lead, status)
     answers.replace(best.owner, found)
-    return Found(answers, best.surplus, proposer.after(best))
+    return Found(answers, best.surplus, proposer.after(best), change=proposer.change(best))
 
 
 def _best_of_each(trials: Trials) -> Trials:

@@ -304,7 +304,9 @@ define(
 _ESTIMATE: Arguments = {
     "pool": ints("B", "K", least=-1, below="M"),
     "item_variance": floats("M", optional=True),
-    **dict.fromkeys(("margin", "margin_share", "margin_share_of_one", "temperature", "overshoot"), float),
+    "margins": floats("B", 3),
+    "temperature": float,
+    "overshoot": float,
 }
 define(
     "refit_reasons",
@@ -333,6 +335,7 @@ define(
         "subject": ints("B", least=0, below="k", optional=True),
         "moved": floats("B", "P", written=True),
         "surplus": floats("B", written=True),
+        "change": floats("B", written=True),
     },
     [
         *_PROBLEM_RULES,

@@ -13,14 +13,6 @@ from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.signature import call
 
 
-class Margin(NamedTuple):
-    """By how much a set has to win; see csrc/core/refit/goal.h."""
-
-    base: float
-    share: float = 0.0
-    share_of_one: float = 0.0
-
-
 class Schedule(NamedTuple):
     """One way to refit; see csrc/core/refit/descent.h."""
 
@@ -48,28 +40,26 @@ class Refit:
     """For models that have not converged: treat the trained vectors as stationary all the same."""
 
     def search(
-        self, problems: Problems, *, max_size: int, margin: Margin, **goal: Any
-    ) -> tuple[Answers, Tensor, Tensor]:
-        """The answers, the vectors without each set, and by how much each lead exceeds its margin."""
+        self, problems: Problems, *, max_size: int, **goal: Any
+    ) -> tuple[Answers, Tensor, Tensor, Tensor]:
+        """The answers, the vectors without each set, by how much each lead exceeds its margin, and how far
+        each set moves the gap. For the goal's `margins`, [users, 3], see csrc/core/refit/goal.h."""
         answers = Answers.unwritten(problems.spans, max_size)
-        moved, surplus = problems.vectors.clone(), torch.zeros_like(answers.lead)
+        moved = problems.vectors.clone()
+        surplus, change = torch.zeros_like(answers.lead), torch.zeros_like(answers.lead)
         call(
             "refit_search",
             **self._arguments(problems),
             **answers.arguments,
             **goal,
-            margin=margin.base,
-            margin_share=margin.share,
-            margin_share_of_one=margin.share_of_one,
             item_variance=self.item_variance,
             moved=moved,
             surplus=surplus,
+            change=change,
         )
-        return answers, moved, surplus
+        return answers, moved, surplus, change
 
-    def reasons(
-        self, problems: Problems, *, n: int, size: int, margin: Margin, **goal: Any
-    ) -> tuple[Named, Stakes]:
+    def reasons(self, problems: Problems, *, n: int, size: int, **goal: Any) -> tuple[Named, Stakes]:
         """For quadratic problems. What enters is given as a slot of the pool."""
         named = Named.empty(problems.spans, n, size)
         stakes = Stakes.none(len(problems), n, problems.device)
@@ -79,7 +69,6 @@ class Refit:
             **named._asdict(),
             **stakes._asdict(),
             **goal,
-            **dict(zip(("margin", "margin_share", "margin_share_of_one"), margin, strict=True)),
             item_variance=self.item_variance,
             temperature=0.0,
         )

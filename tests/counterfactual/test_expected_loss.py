@@ -94,7 +94,7 @@ def test_a_found_set_also_wins_after_the_drift(device):
     users, refit = case.users, ExpectedRefit(model, case.users)
     pool, removable = users.top(48)[0], users.items % 5 > 0
     goal = Goal(users, ALL_ITEMS, removable, pool, k=5, max_size=20, caution=1.0)
-    answers, _, after, _ = grow_and_prune(goal, refit.proposer(goal))
+    answers, _, after, *_ = grow_and_prune(goal, refit.proposer(goal))
     assert removable[answers.sets.within(users.spans)].all()
     moved = after.problems.vectors
     torch.testing.assert_close(moved, refit.without(users, answers.sets).problems.vectors)

@@ -9,7 +9,7 @@ from cfrec_fast.counterfactual.vector.influence import solve_influence
 from cfrec_fast.models.factor.scorer import dot_schedules
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
-from cfrec_fast.ops.refit import Margin, Refit
+from cfrec_fast.ops.refit import Refit
 from cfrec_fast.ops.spans import Spans
 
 ITEMS, SIZE, LENGTHS = 60, 8, [9, 21]
@@ -109,12 +109,12 @@ def test_refit_without_some(case, anchored):
 
 def test_search_reports_the_true_lead(case):
     pool = (case.vectors @ case.features.T + case.bias).topk(12).indices
-    answers, _, _ = Refit(dot_schedules(case.problems), anchored=True).search(
+    answers, *_ = Refit(dot_schedules(case.problems), anchored=True).search(
         case.problems,
         pool=pool.int().to(case.problems.device),
         k=5,
         max_size=10,
-        margin=Margin(0.002),
+        margins=torch.tensor([0.002, 0.0, 0.0], device=case.problems.device).repeat(len(case.problems), 1),
         removable=None,
         subject=None,
         temperature=0.03,

@@ -20,7 +20,7 @@ from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.precision import full_precision
 from cfrec_fast.ops.problems import Loss, Problems
-from cfrec_fast.ops.refit import Margin, Refit
+from cfrec_fast.ops.refit import Refit
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
 
@@ -56,7 +56,7 @@ class ExpectedRefit(VectorRefit):
 
 
 class _OnMoves(Proposer):
-    """One whole set for each rival. The state is the moved vector, the handicaps and the margin."""
+    """One whole set for each rival. The state is the moved vector, the handicaps, margin and change."""
 
     rounds = 1
 
@@ -66,7 +66,7 @@ class _OnMoves(Proposer):
         self.sign = 1 if goal.subject is None else -1
 
     def start(self) -> Trials:
-        return Trials.empty(self.users, self.users.problems.vectors)
+        return Trials.empty(self.users, vectors := self.users.problems.vectors, vectors[:, 0] * 0)
 
     @full_precision()
     def propose(self, current: Trials) -> Trials:
@@ -92,35 +92,40 @@ class _OnMoves(Proposer):
             pool = pool.scatter(1, slot, pool[:, 1:2])
             pool[:, 1:2] = rival
             pool = pool.where(rival >= 0, -1)
-        base, share, _ = self.counterfactual.margin(goal.caution)
-        answers, move, surplus = Refit(dot_schedules(additive), anchored=True).search(
+        margins = self.counterfactual.margins(goal)[own]
+        margins[:, 0] += head_start
+        answers, move, surplus, change = Refit(dot_schedules(additive), anchored=True).search(
             additive,
             pool=pool,
             k=2 if goal.subject is None else goal.k,
             subject=goal.subject,
             removable=None if goal.removable is None else goal.removable[users.spans.indices()],
             max_size=goal.max_size,
-            margin=Margin(base + head_start, share),
+            margins=margins,
             temperature=tuning.SAMPLING_TEMPERATURE * users.scorer.unit,
             overshoot=0.0,
         )
         first = answers.status.view(len(users), -1)[:, 0]
         self.status[current.owner] = first.where(first > Status.weak, Status.none)
-        state = (users.problems.vectors[own] + move, handicaps, answers.lead - surplus - head_start)
+        state = (users.problems.vectors[own] + move, handicaps, answers.lead - surplus - head_start, change)
         return replace(current[own].extended(answers.sets), slot=slot[:, 0].int(), state=state)[
             answers.size > 0
         ]
 
     def confirm(self, trials: Trials) -> Trials:
         """The model's own scores have the last word, since a network bends away from its tangents."""
-        (vectors, handicaps, margin), slot = trials.state, trials.slot.long()[:, None]
+        (vectors, handicaps, margin, change), slot = trials.state, trials.slot.long()[:, None]
         real = self.users[trials.owner].at(vectors).scores(self.goal.pool[trials.owner])
 
         def lead(scores: Tensor) -> Tensor:
             bar = scores.scatter(1, slot, -torch.inf).topk(self.goal.rank).values[:, -1]
             return self.sign * (scores.gather(1, slot)[:, 0] - bar)
 
-        return replace(trials, lead=lead(real), surplus=lead(real + handicaps) - margin, state=(vectors,))
+        surplus = lead(real + handicaps) - margin
+        return replace(trials, lead=lead(real), surplus=surplus, state=(vectors, change))
+
+    def change(self, best: Trials) -> Tensor:
+        return best.state[1]
 
     def after(self, best: Trials) -> VectorBatch:
         return self.users.at(best.state[0])

@@ -15,7 +15,7 @@ from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.ops.reasons import Named, Stakes
-from cfrec_fast.ops.refit import Margin, Refit
+from cfrec_fast.ops.refit import Refit
 from cfrec_fast.ops.spans import Lists
 
 
@@ -23,6 +23,7 @@ class VectorRefit(Counterfactual):
     """Under the claim `rescored` the items stay fixed, and really folding in confirms each set."""
 
     model: FactorModel
+    everyone: VectorBatch
 
     def __init__(self, model: FactorModel, everyone: VectorBatch, claim: str = "retrained") -> None:
         super().__init__(model, everyone)
@@ -47,11 +48,12 @@ class VectorRefit(Counterfactual):
             return tuning.DOT_MARGIN
         return tuning.MIXED_MARGIN if head.features.shape[1] > head.widths[0] else tuning.MLP_MARGIN
 
-    def margin(self, caution: float, usual: tuple[float, ...] | None = None) -> Margin:
-        """In the model's scores."""
-        base, share, of_one = Margin(*(not self.exact and self.model.margins) or usual or self.usual_margin())
-        caution *= tuning.FOLD_IN_CAUTION if self.exact else 1.0
-        return Margin(caution * base * self.scorer.unit, caution * share, caution * of_one)
+    def margins(self, goal: Goal) -> Tensor:
+        """[users, 3], in the model's scores."""
+        base, share, of_one = (*((not self.exact and self.model.margins) or self.usual_margin()), 0.0)[:3]
+        caution = goal.caution * (tuning.FOLD_IN_CAUTION if self.exact else 1.0)
+        own = [caution * base * self.scorer.unit, caution * share, caution * of_one]
+        return self.everyone.problems.vectors.new_tensor(own).repeat(len(goal.users), 1)
 
     def pool_size(self, reach: int) -> int:
         return max(tuning.POOL, reach + tuning.POOL_BEYOND_LIST)
@@ -68,18 +70,18 @@ class VectorRefit(Counterfactual):
 
     def kernel_search(self, goal: Goal) -> Found | None:
         users = vectors_of(goal)
-        answers, moved, surplus = self.refit.search(
+        answers, moved, surplus, change = self.refit.search(
             users.problems,
             pool=goal.pool,
             k=goal.k,
             subject=goal.subject,
             removable=goal.removable,
             max_size=goal.max_size,
-            margin=self.margin(goal.caution),
+            margins=self.margins(goal),
             temperature=tuning.TEMPERATURE * self.scorer.unit,
             overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
         )
-        return Found(answers, surplus, users.at(moved))
+        return Found(answers, surplus, users.at(moved), change=change)
 
     def kernel_reasons(self, goal: Goal) -> tuple[Named, Stakes] | None:
         problems = vectors_of(goal).problems
@@ -94,14 +96,14 @@ class VectorRefit(Counterfactual):
             n=goal.k,
             size=goal.max_size,
             removable=goal.removable,
-            margin=self.margin(goal.caution),
+            margins=self.margins(goal),
             overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
         )
         return named, Stakes(surplus, goal.pool.gather(1, slots.long()))
 
-    def least_lead(self, change: Tensor, size: Tensor, caution: float) -> Tensor | float:
-        base, share, share_of_one = self.margin(0.0 if self.exact else caution)
-        return base + (share + share_of_one / size) * change.abs()
+    def least_lead(self, goal: Goal, change: Tensor, size: Tensor) -> Tensor | float:
+        base, share, share_of_one = self.margins(goal).T
+        return 0.0 if self.exact else base + (share + share_of_one / size) * change.abs()
 
     def influence(self, users: VectorBatch, items: Tensor) -> Tensor:
         return user_influence(users, items)

@@ -33,7 +33,8 @@ class TangentRefit(VectorRefit):
 
 
 class _OnTangents(Proposer):
-    """Each round extends a set on the tangents where it led. The state is the vector and its scores."""
+    """Each round extends a set on the tangents where it led. The state is the vector, its scores
+    and the change of the gap."""
 
     rounds = tuning.TANGENT_ROUNDS
 
@@ -43,24 +44,28 @@ class _OnTangents(Proposer):
         self.trained = self.users.scores(goal.pool)
 
     def start(self) -> Trials:
-        return Trials.empty(self.users, self.users.problems.vectors, self.trained)
+        return Trials.empty(self.users, self.users.problems.vectors, self.trained, self.trained[:, 0] * 0)
 
     def propose(self, current: Trials) -> Trials:
-        goal, (vectors, scores), schedule = self.goal[current.owner], current.state, self.refit.schedules[0]
+        goal, (vectors, scores, _), schedule = (
+            self.goal[current.owner],
+            current.state,
+            self.refit.schedules[0],
+        )
         here, listed = vectors_of(goal).at(vectors), goal.pool >= 0
         linear, slots = _problems(here).linearised(goal.pool, schedule.softness)
         linear.head.bias[slots[listed]] += (tuning.TANGENT_STRIDE * scores - here.scores(goal.pool))[listed]
         left = ~current.sets.mask(here.spans)
         linear = replace(linear, loss=weighted(linear.loss, left.repeat_interleave(linear.loss.per)))
         guide = Refit(dot_schedules(linear), self.refit.adaptation(here.problems, schedule), anchored=True)
-        more, _, _ = guide.search(
+        more, *_ = guide.search(
             linear,
             pool=slots,
             k=goal.k,
             subject=goal.subject,
             removable=left if goal.removable is None else left & goal.removable[here.spans.indices()],
             max_size=goal.max_size,
-            margin=self.counterfactual.margin(goal.caution, tuning.DOT_MARGIN),
+            margins=self.counterfactual.margins(goal),
             temperature=tuning.TEMPERATURE * here.scorer.unit,
             overshoot=0.0,
         )
@@ -80,10 +85,13 @@ class _OnTangents(Proposer):
         lead, worse = ((scores.gather(2, slots)[..., 0] - bars) * (-1 if pushes_out else 1)).min(0)
         scores = scores[worse, users.positions]
         change = scores - self.trained[trials.owner]
-        gap_change = change.gather(1, slot)[:, 0] - change[:, goal.k if pushes_out else 0]
-        base, share, share_of_one = self.counterfactual.margin(goal.caution)
-        margin = base + (share + share_of_one / trials.size) * gap_change.abs()
-        return replace(trials, lead=lead, surplus=lead - margin, state=(moved[0], scores))
+        gap_change = (change.gather(1, slot)[:, 0] - change[:, goal.k if pushes_out else 0]).abs()
+        base, share, share_of_one = self.counterfactual.margins(goal).T
+        margin = base + (share + share_of_one / trials.size) * gap_change
+        return replace(trials, lead=lead, surplus=lead - margin, state=(moved[0], scores, gap_change))
+
+    def change(self, best: Trials) -> Tensor:
+        return best.state[2]
 
     def after(self, best: Trials) -> VectorBatch:
         return self.users.at(best.state[0])

@@ -14,7 +14,7 @@ struct RefitSettings {
   Schedule schedules[2];
   int schedule_count;
   bool anchored;
-  Margin margin;
+  const float* margins;
   float temperature, overshoot;
 
   explicit RefitSettings(const Arguments& args)
@@ -24,8 +24,7 @@ struct RefitSettings {
         schedules{Schedule::read(args, 0), Schedule::read(args, args.size("schedules", 0) - 1)},
         schedule_count(args.size("schedules", 0)),
         anchored(args.number("anchored")),
-        margin{float(args.number("margin")), float(args.number("margin_share")),
-               float(args.number("margin_share_of_one"))},
+        margins(args.pointer<float>("margins")),
         temperature(args.number("temperature")),
         overshoot(args.number("overshoot")) {}
 };
@@ -40,6 +39,7 @@ struct Estimate {
   bool at_trained_vector = true;
   const float* due = nullptr;  // where `catch_up` has to linearise
   float amplification = 1.f;
+  Margin margin{};
   float *trained_scores, *pool_work, *amplified, *moved;
   LinearModel linear;
   Descent descent;
@@ -72,6 +72,7 @@ struct Estimate {
   CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* pool, int pool_size) {
     const Problem& problem = settings.problem;
     agree(team, linear.pool, pool_size);
+    agree(team, margin, Margin::of(settings.margins, user));
     rows.gather_all(team, user, pool, pool_size);
     rows.linearise(team, rows.vector, relu(), pool_size);
     copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
@@ -140,7 +141,7 @@ struct Estimate {
       each_lanes(team, linear.pool,
                  [&](int r) CF_LAMBDA { columns.evaluate(descent.point, linear.first_pool + r); });
       const Verdict own =
-          goal.judge(columns.score + linear.first_pool, trained_scores, settings.margin.for_size(absent));
+          goal.judge(columns.score + linear.first_pool, trained_scores, margin.for_size(absent));
       if (i == 0 || own.surplus < verdict.surplus)
         copy(team, pool_work, columns.score + linear.first_pool, linear.pool);
       verdict = is_finite(own.surplus) ? verdict.worse(own) : Verdict{};
@@ -201,20 +202,20 @@ struct Estimate {
       const Lanes trained = load(trained_scores + i);
       store(amplified + i, trained + amplification * (load(scores + i) - trained));
     });
-    const Margin margin = settings.margin.for_size(set_size);
-    return goal.judge(amplified, trained_scores, margin).surplus <
-                   goal.judge(scores, trained_scores, margin).surplus
+    const Margin own = margin.for_size(set_size);
+    return goal.judge(amplified, trained_scores, own).surplus <
+                   goal.judge(scores, trained_scores, own).surplus
                ? amplified
                : scores;
   }
 
   // The amplified move is part of the safety margin: without it, a set that flips the item is still `weak`.
   CF_INLINE Verdict weigh(Team team, const Goal& goal, const float* scores, int set_size) const {
-    const Margin margin = settings.margin.for_size(set_size);
+    const Margin own = margin.for_size(set_size);
     const float* worse = less_favourable(team, goal, scores, set_size);
-    const Verdict verdict = goal.judge(worse, trained_scores, margin);
+    const Verdict verdict = goal.judge(worse, trained_scores, own);
     if (worse == scores) return verdict;
-    return {goal.judge(scores, trained_scores, margin).lead, verdict.surplus};
+    return {goal.judge(scores, trained_scores, own).lead, verdict.surplus, verdict.change};
   }
 
   CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.schedules[0].softness); }

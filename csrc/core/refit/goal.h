@@ -11,16 +11,22 @@ struct Margin {
   float share_of_one;  // on top, over the set's size: the errors of many removals average out, those of one
                        // do not
 
+  // From [users][3].
+  CF_INLINE static Margin of(const float* margins, int64_t user) {
+    return {margins[3 * user], margins[3 * user + 1], margins[3 * user + 2]};
+  }
   CF_INLINE Margin for_size(int size) const { return {base, share + share_of_one / most(size, 1), 0.f}; }
 };
 
 struct Verdict {
   float lead = -kInfinity;
   float surplus = -kInfinity;  // the lead beyond the margin
+  float change = 0.f;          // how far the set moves the gap, either way
 
   CF_INLINE bool accepted() const { return surplus > 0.f; }
   CF_INLINE Verdict worse(Verdict other) const {
-    return {least(lead, other.lead), least(surplus, other.surplus)};
+    return {least(lead, other.lead), least(surplus, other.surplus),
+            other.surplus < surplus ? other.change : change};
   }
 };
 
@@ -59,8 +65,9 @@ struct Goal {
 
   CF_INLINE Verdict judge(const float* scores, const float* trained, Margin margin) const {
     const float lead = sign * (scores[slot] - bar(scores));
-    const float change = scores[slot] - scores[opponent] - (trained[slot] - trained[opponent]);
-    return {lead, lead - margin.base - margin.share * most(change, -change)};
+    const float shift = scores[slot] - scores[opponent] - (trained[slot] - trained[opponent]);
+    const float change = most(shift, -shift);
+    return {lead, lead - margin.base - margin.share * change, change};
   }
 
   // weights ← the derivative of a soft lead by each score: the slot against the items near the bar.

@@ -18,8 +18,9 @@ struct PosteriorEstimate {
   static constexpr bool kExact = true;
 
   const Settings& settings;
-  int length, most_updates, pool_size = 0, updates = 0;
+  int length, most_updates, pool_size = 0, updates = 0, absent = 0;
   const float* trained = nullptr;
+  Margin margin{};
   float *trained_scores, *scores, *pool_work, *moved, *total, *gain;
   Columns pool;
   SampleSolver solver;
@@ -50,6 +51,7 @@ struct PosteriorEstimate {
   // False if the numbers broke down.
   CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* items, int count) {
     agree(team, pool_size, count), agree(team, trained, settings.problem.vectors + user * size());
+    agree(team, margin, Margin::of(settings.margins, user));
     pool.gather(team, settings.problem.table, items, nullptr, count);
     float check = 0.f;
     each_model([&](int sample, LinearModel& linear) CF_LAMBDA {
@@ -72,6 +74,7 @@ struct PosteriorEstimate {
     if (updates == 0) return;
     each_model([&](int, LinearModel& linear) CF_LAMBDA { linear.rewind(team); });
     agree(team, updates, 0);
+    agree(team, absent, 0);
     fill(team, total, size(), 0.f);
     move_by_total(team);
   }
@@ -84,6 +87,7 @@ struct PosteriorEstimate {
                  [&](int k) CF_LAMBDA { store(total + k, load(total + k) + load(linear.scores() + k)); });
     });
     agree(team, updates, updates + 1);
+    agree(team, absent, absent + int(sign));
     move_by_total(team);
   }
 
@@ -105,7 +109,7 @@ struct PosteriorEstimate {
   }
 
   CF_INLINE Verdict guess(Team, const Goal& goal) const {
-    return goal.judge(scores, trained_scores, settings.margin);
+    return goal.judge(scores, trained_scores, margin.for_size(absent));
   }
 
   CF_FUNCTION Verdict guess_return(Team team, const Goal& goal, int interaction) const {
@@ -115,7 +119,7 @@ struct PosteriorEstimate {
       store(pool_work + i,
             load(scores + i) + combine(total, size(), pool.features, i) / float(settings.samples.count));
     });
-    return goal.judge(pool_work, trained_scores, settings.margin);
+    return goal.judge(pool_work, trained_scores, margin.for_size(absent - 1));
   }
 
   CF_INLINE const float* state() const { return moved; }

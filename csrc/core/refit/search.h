@@ -20,7 +20,7 @@ struct RefitSearch {
   typename Estimate::Settings settings;
   Answers answers;
   const int32_t *pool, *subject;
-  float *moved, *surplus;
+  float *moved, *surplus, *change;
   int pool_capacity, k;
 
   explicit RefitSearch(const Arguments& args)
@@ -30,6 +30,7 @@ struct RefitSearch {
         subject(args.pointer<int32_t>("subject")),
         moved(args.pointer<float>("moved")),
         surplus(args.pointer<float>("surplus")),
+        change(args.pointer<float>("change")),
         pool_capacity(args.size("pool", 1)),
         k(args.number("k")) {}
 
@@ -87,7 +88,7 @@ struct RefitSearch {
     }
     if (work.best_size == 0) return answers.put(team, user, at_limit ? kAtLimit : kNone);
     work.estimate.vector_of(team, work.best_state, moved + user * settings.problem.head.size);
-    once(team, [&]() CF_LAMBDA { surplus[user] = work.best.surplus; });
+    once(team, [&]() CF_LAMBDA { surplus[user] = work.best.surplus, change[user] = work.best.change; });
   }
 
  private:
@@ -159,7 +160,7 @@ struct RefitSearch {
       const bool stuck = !remove_next(team, work, goal);
       if (work.size == judged) return false;
       if constexpr (kExact) return true;
-      const bool close = work.estimate.guess(team, goal).surplus > -settings.margin.base;
+      const bool close = work.estimate.guess(team, goal).surplus > -work.estimate.margin.base;
       const bool overdue =
           work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
       if (close || overdue || stuck) return close || overdue;
