@@ -33,4 +33,4 @@ if(CFREC_STAND_IN)
   return()
 endif()
 add_subdirectory(csrc/cpu)
-add_subdirectory(csrc/cuda)  # a directory of its own, in which the same files are CUDA
+add_subdirectory(csrc/cuda)

@@ -76,7 +76,7 @@ CF_INLINE void each_lanes(Team team, int count, Body body) {
 CF_INLINE void fill(Team team, float* to, int count, float value) {
   each_lanes(team, count, [&](int r) CF_LAMBDA { store(to + r, splat(value)); });
 }
-CF_INLINE void copy(Team team, float* to, const float* from, int count) {
+CF_APART void copy(Team team, float* to, const float* from, int count) {
   each(team, count, [&](int i) CF_LAMBDA { to[i] = from[i]; });
 }
 

@@ -110,6 +110,12 @@ CF_ANYWHERE auto* room_for_work(const Task& task, Scratch& scratch) {
   return reinterpret_cast<Work*>(scratch.take(sizeof(Work) / sizeof(float)));
 }
 
+// Apart, so that the kernel's own registers never hold all the addresses.
+template <class Work, class Task>
+CF_APART void plan_into(Work* room, const Task& task, Scratch scratch, int length) {
+  new (room) Work(task.plan(scratch, length));
+}
+
 // Enough for the task at this place in the queue and for all later ones.
 template <class Task>
 Scratch::Bytes scratch_bytes(const Task& task, const Queue& queue, int64_t place, int groups,
@@ -126,7 +132,7 @@ CF_INLINE void run_task(Team team, const Task& task, const Queue& queue, int64_t
   const int length = queue.length ? queue.length[index] : 0;
   if constexpr (kOneWork<Task>) {
     auto* work = as_fast(room_for_work(task, scratch));
-    once(team, [&]() CF_LAMBDA { new (work) auto(task.plan(scratch, length)); });
+    once(team, [&]() CF_LAMBDA { plan_into(work, task, scratch, length); });
     task.run(team, *work, index);
   } else {
     auto work = task.plan(scratch, length);

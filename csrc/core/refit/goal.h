@@ -45,14 +45,16 @@ struct Goal {
   }
 
   // The score to beat. Every group works it out for itself.
-  CF_INLINE float bar(const float* scores) const {
+  CF_INLINE float bar(const float* scores) const { return bar(*this, scores); }
+  CF_APART static float bar(Goal goal, const float* scores) {
+    const int pool = goal.pool, rank = goal.rank;
     // Scores are peeled off from the nearer end, since a pool is little longer than the list it has to cover.
     const bool from_top = 2 * rank <= pool;
     const float direction = from_top ? 1.f : -1.f, place = from_top ? rank : pool - rank;
     for (float level = kInfinity; level > -kInfinity;) {
       Lanes next = splat(-kInfinity), peeled{};
       for (int i = 0; i < pool; i += kLanes) {
-        const Lanes own = others(scores, i, direction);
+        const Lanes own = goal.others(scores, i, direction);
         peeled += own >= level ? splat(1.f) : Lanes{};
         next = larger(next, own < level ? own : splat(-kInfinity));
       }
