@@ -91,6 +91,10 @@ def to_numpy(column: np.ndarray | pa.Array) -> np.ndarray:
 
 def find(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
     """Give the int64 row of each ID in the sorted array `known`, or -1. "42" and 42 find each other."""
+    if isinstance(ids, list) and len(ids) == 1 and type(ids[0]) is (str if known.dtype.kind == "U" else int):
+        row = known.searchsorted(ids[0])  # a service's single user skips the conversions
+        if row < len(known) and known[row] == ids[0]:
+            return np.array([row])
     column = as_column(ids, what)
     if len(known) == 0:
         return np.full(len(column), -1)
@@ -116,10 +120,6 @@ def rows_of(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
     """Like `find`, but an unknown ID is an error."""
     if isinstance(ids, set | frozenset) or not hasattr(ids, "__len__"):
         ids = list(ids) if hasattr(ids, "__iter__") else [ids]
-    if isinstance(ids, list) and len(ids) == 1 and type(ids[0]) is (str if known.dtype.kind == "U" else int):
-        row = known.searchsorted(ids[0])  # a service's single user skips the conversions
-        if row < len(known) and known[row] == ids[0]:
-            return np.array([row])
     rows = find(known, ids, what)
     if len(rows) and rows.min() < 0:
         unknown = pc.unique(as_column(ids, what).take(np.flatnonzero(rows < 0)))

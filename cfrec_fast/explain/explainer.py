@@ -142,21 +142,26 @@ class Explainer:
         strangers = audience.note_strangers(may_be_all=_may_know_none)
 
         parts: list[tuple[np.ndarray, pa.Table]] = []
+        claim, total, done = counterfactual.claim, len(audience.rows), 0
         for positions, question in questions_of(audience, **asked):
             for own, part in self._batches(question, counterfactual):
-                progress.report("Explaining", sum(len(each) for each, _ in parts), len(audience.rows))
+                progress.report("Explaining", done, total)
                 outcome = self._answer(counterfactual, part)
                 if certify:
                     again = None if self._method.search else partial(self._answer, counterfactual)
                     outcome = certify_by_retraining(counterfactual, part, outcome, again)
-                table = self._tabulate(part, outcome, counterfactual.claim, audience.has_histories)
-                parts.append((positions[own], table))
-        progress.report("Explaining", len(audience.rows), len(audience.rows))
-        if len(parts) > 1 or strangers:
-            table = self._tabulate.joined(parts, audience, counterfactual.claim)
-        data, shared = self.model.data, question.candidates.shared
-        allowed = None if shared is None else data.item_ids[shared.cpu().numpy()]
-        return Explanations(table, data=data, settings=self.settings, candidates=allowed, _is_canonical=True)
+                table = partial(self._tabulate, part, outcome, claim, audience.has_histories)
+                done += (count := len(part))
+                if strangers or count < total:
+                    parts.append((positions[own], table()))
+        progress.report("Explaining", total, total)
+        return Explanations(
+            self._tabulate.joined(parts, audience, claim) if parts else table,
+            data=self.model.data,
+            settings=self.settings,
+            candidates=audience.candidate_ids,
+            _is_canonical=True,
+        )
 
     def reasons(
         self,
@@ -191,8 +196,7 @@ class Explainer:
             done += len(part)
         progress.report("Explaining", done, done)
         table = reasons_table(parts, audience, counterfactual.claim, self.model.fingerprint())
-        data, shared = self.model.data, question.candidates.shared
-        allowed = None if shared is None else data.item_ids[shared.cpu().numpy()]
+        data, allowed = self.model.data, audience.candidate_ids
         settings = {"claim": counterfactual.claim, "n": n, "size": size, "margin": self.margin}
         return Reasons(table, data=data, settings=settings, candidates=allowed, _is_canonical=True)
 

@@ -11,8 +11,9 @@ from cfrec_fast.data import ids
 from cfrec_fast.data.histories import as_histories
 from cfrec_fast.data.notes import counted, note
 from cfrec_fast.errors import InputError
+from cfrec_fast.models.candidates import shared_candidates
 from cfrec_fast.models.rows import as_tensor
-from cfrec_fast.models.users import Candidates, UserBatch
+from cfrec_fast.models.users import ALL_ITEMS, Candidates, UserBatch
 from cfrec_fast.ops.spans import Lists
 
 
@@ -21,6 +22,8 @@ def named_users(users: Any, parts: Iterable[Any]) -> Any:
     if users is None:
         dicts = [part for part in parts if isinstance(part, Mapping)]
         return list({user: None for part in dicts for user in part}) if dicts else None
+    if type(users) is list:
+        return users
     if isinstance(users, set | frozenset | Mapping) or not hasattr(users, "__len__"):
         return list(users) if hasattr(users, "__iter__") else [users]
     return users
@@ -29,7 +32,11 @@ def named_users(users: Any, parts: Iterable[Any]) -> Any:
 class Audience:
     """`batch` holds the known users, in the order asked. A dict's entry for anyone else is ignored."""
 
+    candidate_ids: np.ndarray | None = None
+    """Of the candidates that all share, once `candidates` has read them."""
+
     def __init__(self, everyone: UserBatch, users: Any, histories: Any, parts: Iterable[Any] = ()) -> None:
+        self._trained_on = everyone.data
         self.has_histories = histories is not None
         self.asked = named_users(users, [histories] if self.has_histories else parts)
         if self.has_histories:
@@ -81,9 +88,10 @@ class Audience:
 
     def candidates(self, part: Any) -> Candidates:
         if part is None:
-            return Candidates()
+            return ALL_ITEMS
         if not isinstance(part, Mapping):
-            return Candidates(as_tensor(np.unique(self.data.item_rows(part)), self.device))
+            _, shared, self.candidate_ids = shared_candidates(self._trained_on, part, self.device)
+            return Candidates(shared)
         values = self.entries(part)
         owners, rows = np.divmod(self._pairs("candidates", values), self.data.n_items)
         lengths, has_own = np.bincount(owners, minlength=len(values)), [each is not None for each in values]
@@ -126,7 +134,7 @@ class Audience:
 
 
 def _chosen(function: Callable[[np.ndarray], Any], values: np.ndarray) -> np.ndarray:
-    mask = np.asarray(function(values.copy()))
+    mask = np.array(function(values.copy()))
     if mask.dtype != bool or mask.shape != values.shape:
         raise InputError(
             "The removable= function gets an array of values and must return an array of bools, "

@@ -77,4 +77,5 @@ _KNOWN: WeakKeyDictionary[Interactions, dict[torch.device, Rows]] = WeakKeyDicti
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+    flags = array.flags
+    return torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy()).to(device)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.ops.aftermath import Review
+from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.spans import Lists, Spans, pieces
 
 _SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
@@ -156,6 +158,17 @@ class UserBatch(ABC):
     def look(self, k: int, candidates: Candidates, named: Lists) -> tuple[Tensor, Tensor, Tensor]:
         """`top`, and the scores of the `named` items end to end."""
         return *self.top(k, candidates), self.pair_scores(*named.entries())
+
+    def review(self, k: int, candidates: Candidates, item: Tensor, answers: Answers) -> Review:
+        """`look` at each user's explained `item` and at those of their set."""
+        sets = answers.sets
+        named = Lists.packed(sets.length + 1, self.items.new_empty(len(self) + sets.spans.total))
+        is_removed = torch.ones_like(named.values, dtype=torch.bool).index_fill_(0, named.spans.begin, False)
+        named.values[is_removed] = self.items[sets.within(self.spans)]
+        named.values[named.spans.begin] = item.clamp(min=0)
+        leaders, scores, of_named = self.look(k, candidates, named)
+        highest = torch.segment_reduce(of_named.where(is_removed, -torch.inf), "max", lengths=named.length)
+        return Review(leaders, scores, torch.stack([of_named[named.spans.begin], highest], 1))
 
     def ranks(self, items: Tensor, candidates: Candidates = ALL_ITEMS) -> Tensor:
         """Where each user's one item stands in that user's whole list, from 1; or 0 if it is not there."""

@@ -35,16 +35,17 @@ class Answers:
     @classmethod
     def unwritten(cls, spans: Spans, max_size: int) -> Self:
         """For a search kernel, which answers for every user."""
-        room = Spans.packed(spans.length.clamp(max=max_size))
-        users, device = len(spans), spans.length.device
+        longest = spans.length.clamp(max=max_size)
+        ends = longest.cumsum(0)
+        size = torch.empty_like(ends, dtype=torch.int32)
         return cls(
             max_size,
-            room.begin,
-            removed=torch.empty(room.total, dtype=torch.int32, device=device),
-            size=torch.empty(users, dtype=torch.int32, device=device),
-            slot=torch.empty(users, dtype=torch.int32, device=device),
-            lead=torch.empty(users, dtype=torch.float32, device=device),
-            status=torch.empty(users, dtype=torch.int8, device=device),
+            removed=size.new_empty(int(ends[-1]) if len(spans) else 0),
+            room=ends.sub_(longest),
+            size=size,
+            slot=torch.empty_like(size),
+            lead=torch.empty_like(size, dtype=torch.float32),
+            status=torch.empty_like(size, dtype=torch.int8),
         )
 
     def __getitem__(self, which: Tensor) -> "Answers":

@@ -1,8 +1,12 @@
 """The catalogue scan (csrc/core/catalogue.h)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from cfrec_fast.ops.aftermath import Review
+from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.head import pad
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.signature import call
@@ -65,7 +69,11 @@ class Catalogue:
         self.blocks[:, width] = pad(head.bias[items], 128, value=-torch.inf).view(blocks, 32)
         bound = bounds.bound[items[::128]]
         radius = pad(bounds.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
-        self.bounds = {
+        self.arguments = {
+            **head.arguments,
+            "catalogue": self.blocks,
+            "place_of_item": self.place_of_item,
+            "item_at_place": self.item_at_place,
             "centre": bounds.centre,
             "typical": bounds.typical,
             "spread": bounds.spread,
@@ -74,19 +82,30 @@ class Catalogue:
 
     def top(self, users: Problems, k: int) -> tuple[Tensor, Tensor]:
         """Each user's k best items outside their history, and their scores; −1 and −∞ past the last."""
-        items = torch.empty(len(users), k, dtype=torch.int32, device=users.device)
+        return self._scan("top_items", users, k)
+
+    def review(self, users: Problems, k: int, item: Tensor, answers: Answers) -> Review:
+        named = users.vectors.new_empty(len(users), 2)
+        given = {
+            "item": item.contiguous(),
+            "room": answers.room,
+            "removed": answers.removed,
+            "size": answers.size,
+        }
+        return Review(*self._scan("review", users, k, named=named, **given), named)
+
+    def _scan(self, kernel: str, users: Problems, k: int, **more: Any) -> tuple[Tensor, Tensor]:
         scores = users.vectors.new_empty(len(users), k)
+        items = torch.empty_like(scores, dtype=torch.int32)
         call(
-            "top_items",
-            **self.head.scorer,
-            **self.bounds,
-            **users.spans.arguments,
+            kernel,
+            **self.arguments,
+            begin=users.spans.begin,
+            length=users.spans.length,
             vectors=users.vectors,
             rows=users.loss.items,
-            catalogue=self.blocks,
-            place_of_item=self.place_of_item,
-            item_at_place=self.item_at_place,
             items=items,
             scores=scores,
+            **more,
         )
         return items, scores

@@ -145,27 +145,42 @@ _START_RULE: Rule = (
     "influence is too short",
 )
 
+_SCAN: Arguments = {
+    **_HEAD,
+    **_TABLE,
+    **SPANS,
+    "rows": ints("R", least=0, below="M"),
+    "catalogue": floats("C", lambda s: _features(s) + 1, 32),
+    "centre": floats(_features),
+    "typical": floats(lambda s: round_up(s["P"] - s["E"], 32)),
+    "spread": floats(lambda s: round_up(s["P"] - s["E"], 32)),
+    "ceiling": floats(lambda s: s["C"] // 4, 2),
+    "place_of_item": ints("M", least=-1, below=lambda s: 32 * s["C"]),
+    "item_at_place": ints(lambda s: 32 * s["C"]),
+    "items": ints("B", "K", written=True),
+    "scores": floats("B", "K", written=True),
+}
+_SCAN_RULES: list[Rule] = [
+    *_HEAD_RULES,
+    SPANS_RULE,
+    (lambda s: s["C"] % 4 == 0 and 32 * s["C"] <= LARGEST_COUNT, "catalogue must be padded to 128 items"),
+    (lambda s: s["K"] > 0, "items must have a column"),
+]
+define("top_items", _SCAN, _SCAN_RULES, ragged=False)
 define(
-    "top_items",
+    "review",
     {
-        **_HEAD,
-        **SPANS,
-        "rows": ints("R", least=0, below="M"),
-        "catalogue": floats("C", lambda s: _features(s) + 1, 32),
-        "centre": floats(_features),
-        "typical": floats(lambda s: round_up(s["P"] - s["E"], 32)),
-        "spread": floats(lambda s: round_up(s["P"] - s["E"], 32)),
-        "ceiling": floats(lambda s: s["C"] // 4, 2),
-        "place_of_item": ints("M", least=-1, below=lambda s: 32 * s["C"]),
-        "item_at_place": ints(lambda s: 32 * s["C"]),
-        "items": ints("B", "K", written=True),
-        "scores": floats("B", "K", written=True),
+        **_SCAN,
+        "item": ints("B", least=-1, below="M"),
+        "room": longs("B", least=0, below=2**62),
+        "removed": ints("A"),
+        "size": ints("B", least=0, below=LARGEST_COUNT),
+        "named": floats("B", 2, written=True),
     },
     [
-        *_HEAD_RULES,
-        SPANS_RULE,
-        (lambda s: s["C"] % 4 == 0 and 32 * s["C"] <= LARGEST_COUNT, "catalogue must be padded to 128 items"),
-        (lambda s: s["K"] > 0, "items must have a column"),
+        *_SCAN_RULES,
+        (lambda s: s["M"] > 0, "features must have a row"),
+        (lambda s: fits(s["room"], s["size"], s["A"]), "removed must hold each set"),
     ],
     ragged=False,
 )

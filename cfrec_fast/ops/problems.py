@@ -1,7 +1,7 @@
 """A batch of user problems, or of item problems (csrc/core/problem.h), and the kernels on their blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.ops.head import Head
+from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.spans import Spans
 
 
@@ -58,7 +59,7 @@ class Problems:
 
     def __getitem__(self, which: Tensor) -> Self:
         spans = Spans(self.spans.begin.index_select(0, which), self.spans.length.index_select(0, which))
-        return replace(self, vectors=self.vectors.index_select(0, which), spans=spans)
+        return altered(self, vectors=self.vectors.index_select(0, which), spans=spans)
 
     @property
     def device(self) -> torch.device:
@@ -76,7 +77,7 @@ class Problems:
     @property
     def sample_arguments(self) -> dict[str, Any]:
         """Only a posterior has samples."""
-        return dict.fromkeys(("samples", "sample_bias", "readout", "prior_means"))
+        return {"samples": None, "sample_bias": None, "readout": None, "prior_means": None}
 
     def natively(self, items: Tensor) -> Iterator[tuple[Tensor | slice, "Problems", Tensor]]:
         """Groups of these problems as the kernels take them, and where their `items` stand in the head."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from html import escape
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -65,22 +65,29 @@ class Results(Sequence[Row]):
 
     def __init__(
         self,
-        table: pa.Table,
+        table: pa.Table | Callable[[], pa.Table],
         *,
         data: Interactions | None = None,
         settings: Mapping[str, Any] | None = None,
         candidates: Any = None,
         _is_canonical: bool = False,
     ) -> None:
-        self.table = (
-            table
-            if _is_canonical and tuple(table.column_names[: len(self.always)]) == self.always
-            else self.canonical(table)
-        )
+        if callable(table):  # for a canonical one that is made when it is first needed
+            self._make_table = table
+        elif _is_canonical and tuple(table.column_names[: len(self.always)]) == self.always:
+            self.table = table
+        else:
+            self.table = self.canonical(table)
         self.data = data
         self.settings = dict(settings or {})
         self.candidates = None if candidates is None else np.asarray(candidates)
         self._words: pa.Table | None = None
+
+    @cached_property
+    def table(self) -> pa.Table:
+        table = self._make_table()
+        self._make_table = lambda: table  # lets go of the search's tensors
+        return table
 
     def words(self) -> pa.Table:
         """For each row, all that its sentence takes from the data."""

@@ -1,3 +1,4 @@
+#include "core/aftermath.h"
 #include "core/catalogue.h"
 
 #include "runner.h"
@@ -5,5 +6,6 @@
 namespace cfrec::CFREC_LEVEL {
 
 CF_KERNEL(top_items) { run(TopItems(args)); }
+CF_KERNEL(review) { run(TopItems(args)), run(NamedScores(args)); }
 
 }  // namespace cfrec::CFREC_LEVEL

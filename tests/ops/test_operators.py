@@ -15,6 +15,8 @@ from cfrec_fast.ops import signature
 
 ONLY_PASSED_ON = {"item_at_place"}
 """Integer arguments whose values a kernel copies to its output, and never uses as an index."""
+GUARDED = {"aftermath": {"pool", "leaders"}, "review": {"removed"}}
+"""Those that a kernel only compares, or bounds by itself."""
 
 
 def copied(arguments):
@@ -79,7 +81,8 @@ def test_indices_out_of_range(value, device):
     for operator, arguments, field in tensor_arguments(device):
         indices = arguments[field.name]
         is_output = field.alias_info is not None
-        if indices.dtype in (torch.int32, torch.int64) and not is_output and field.name not in ONLY_PASSED_ON:
+        free = ONLY_PASSED_ON | GUARDED.get(operator.name().removeprefix("cfrec::"), set())
+        if indices.dtype in (torch.int32, torch.int64) and not is_output and field.name not in free:
             operator(
                 **arguments
             )  # a check that passed before must not be trusted once the tensor has changed

@@ -40,13 +40,17 @@ class Scorer:
         return Catalogue(self._bounds)
 
     def top(self, problems: Problems, k: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.catalogue(among).top(problems, k)
+
+    def catalogue(self, among: Tensor | None) -> Catalogue:
         if among is None:
-            return self._whole_catalogue.top(problems, k)
+            return self._whole_catalogue
         # A service or a job in shards asks with the same candidates many times.
         latest = self._latest
         if latest is None or not (latest[0] is among or torch.equal(latest[0], among)):
-            latest = self._latest = among, Catalogue(self._bounds, among)
-        return latest[1].top(problems, k)
+            latest = among, Catalogue(self._bounds, among)
+        self._latest = among, latest[1]
+        return latest[1]
 
     def refit(self, **options: Any) -> Refit:
         if not self.users.head.widths:

@@ -10,8 +10,11 @@ from torch import Tensor
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.models.users import UserBatch
+from cfrec_fast.models.users import Candidates, UserBatch
+from cfrec_fast.ops.aftermath import Review
+from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.spans import Lists, Spans
 
 HistoryProblems = Callable[[Problems, Rows], Problems]
@@ -33,10 +36,10 @@ class VectorBatch(UserBatch):
 
     def __getitem__(self, which: Tensor) -> Self:
         problems = self.problems[which]
-        return replace(self, rows=self.rows.index_select(0, which), spans=problems.spans, problems=problems)
+        return altered(self, rows=self.rows.index_select(0, which), spans=problems.spans, problems=problems)
 
     def at(self, vectors: Tensor) -> Self:
-        return replace(self, problems=replace(self.problems, vectors=vectors))
+        return altered(self, problems=altered(self.problems, vectors=vectors))
 
     def pair_scores(self, owners: Tensor, items: Tensor) -> Tensor:
         return self.problems.pair_scores(owners, items)
@@ -46,6 +49,11 @@ class VectorBatch(UserBatch):
 
     def scan(self, k: int, among: Tensor | None) -> tuple[Tensor, Tensor]:
         return self.scorer.top(self.problems, k, among) if self.scorer.is_native else super().scan(k, among)
+
+    def review(self, k: int, candidates: Candidates, item: Tensor, answers: Answers) -> Review:
+        if self.scorer.is_native and candidates.own is None:
+            return self.scorer.catalogue(candidates.shared).review(self.problems, k, item, answers)
+        return super().review(k, candidates, item, answers)
 
     def fold_in(self, histories: Interactions) -> Self:
         problems = self.scorer.fold_in(self._stated(Rows.of(histories, self.device)))
