@@ -72,6 +72,7 @@ MODELS = {
         random_state=0,
         num_threads=1,
     ),
+    "implicit BM25": lambda: implicit(lambda i: i.nearest_neighbours.BM25Recommender, K=10),
     "Surprise SVD": surprise_svd,
     "function of a history": lambda: cf.wrap(Autoencoder(70), ratings(), reads="history"),
     "function of a sequence": lambda: cf.wrap(Recurrent(70), counts(), reads="sequence", length=12),

@@ -202,7 +202,7 @@ def _weights_of(source: Any) -> Weights:
 
 
 def _adopt(wrapped: _Factors, source: Any, given: Any, check_data: bool) -> None:
-    data, shape = _interactions(given), (len(source.user_factors), len(source.item_factors))
+    data, shape = as_interactions(given), (len(source.user_factors), len(source.item_factors))
     if shape != (data.n_users, data.n_items):
         transposed = shape == (data.n_items, data.n_users)
         raise InputError(
@@ -225,7 +225,7 @@ def _adopt(wrapped: _Factors, source: Any, given: Any, check_data: bool) -> None
         self_check.knows_the_data(wrapped, remedy="A matrix must be users by items.")
 
 
-def _interactions(given: Any) -> Interactions:
+def as_interactions(given: Any) -> Interactions:
     """Unlike `read_interactions`, keeps a matrix's stored zeros, which implicit does not treat as missing."""
     if given is None:
         raise InputError("implicit's models do not keep their data. Use cf.wrap(model, user_items).")

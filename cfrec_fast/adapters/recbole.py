@@ -14,6 +14,7 @@ from torch import Tensor
 from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import Wrapped, seeded
+from cfrec_fast.adapters.recbole_data import TrainingData
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
@@ -27,24 +28,14 @@ from cfrec_fast.ops.problems import Problems
 _USUAL_EPOCHS = 50
 
 
-class _Source:
-    """Copies of RecBole's objects, and where our rows stand in them."""
+class _Source(TrainingData):
+    """With copies of RecBole's objects, for retraining."""
 
     def __init__(self, model: Any, batches: Any) -> None:
+        super().__init__(model, batches)
         dataset, self.sampler = batches.dataset, batches._sampler
         self.model, self.config = copy.deepcopy(model).cpu().eval(), copy.deepcopy(batches.config)
         self.dataset = dataset.copy(copy.deepcopy(dataset.inter_feat))
-        self.fields = {"user": dataset.uid_field, "item": dataset.iid_field}
-        tokens = {side: dataset.field2id_token[field][1:] for side, field in self.fields.items()}
-        inner = {side: np.asarray(dataset.inter_feat[field]) - 1 for side, field in self.fields.items()}
-        users, items = (tokens[side][inner[side]] for side in self.fields)
-        self.data = data = Interactions.from_arrays(
-            users, items, user_ids=tokens["user"], item_ids=tokens["item"]
-        )
-        rows = {"user": data.user_rows(tokens["user"]), "item": data.item_rows(tokens["item"])}
-        self.inner = {side: torch.tensor(own.argsort() + 1) for side, own in rows.items()}
-        pairs = rows["user"][inner["user"]] * data.n_items + rows["item"][inner["item"]]
-        self.interaction_of_event = np.unique(pairs, return_inverse=True)[1]
 
     def weights(self, model: Any) -> Weights:
         state = {}
@@ -196,24 +187,13 @@ def wrap_model(
     kind: type[_RecBole], model: Any, data: Any, *, epochs: int | None = None, check_data: bool = True
 ) -> Wrapped:
     """`epochs` is how long the model trained, which RecBole does not note when it stops early."""
-    if type(data).__name__ != "TrainDataLoader":
-        raise InputError(
-            f"A RecBole model needs the train_data of data_preparation, not {type(data).__name__}: only "
-            "that tells which interactions it was trained on."
-        )
-    dataset, config = data.dataset, data.config
-    if (model.n_users, model.n_items) != (dataset.user_num, dataset.item_num):
-        raise InputError(
-            f"The model has {model.n_users - 1:,} users and {model.n_items - 1:,} items, but the data has "
-            f"{dataset.user_num - 1:,} and {dataset.item_num - 1:,}. Give the data that it was trained on."
-        )
+    source, dataset, config = _Source(model, data), data.dataset, data.config
     sampling = config["train_neg_sample_args"]
     if sampling["distribution"] not in ("uniform", "popularity") or sampling["dynamic"]:
         raise InputError(
             "Only RecBole models whose negatives were drawn uniformly or by popularity can be wrapped, "
             f"and this one has train_neg_sample_args={sampling}."
         )
-    source = _Source(model, data)
     weights = source.weights(source.model)
     for name, tensor in weights.items():
         limits.check("dim" if "embedding" in name else "hidden width", tensor.shape[-1])

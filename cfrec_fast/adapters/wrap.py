@@ -9,15 +9,20 @@ from torch import nn
 
 from cfrec_fast.adapters import implicit, recbole, surprise
 from cfrec_fast.adapters.function import wrap_function
+from cfrec_fast.adapters.implicit_neighbours import wrap_neighbours
 from cfrec_fast.adapters.inspection import NO_USER_VECTOR
 from cfrec_fast.adapters.module import wrap_module
+from cfrec_fast.adapters.recbole_item_item import wrap_ease, wrap_knn
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
 
 _ADAPTERS: dict[str, Callable[..., Model]] = {
     "implicit.AlternatingLeastSquares": implicit.wrap_als,
     "implicit.BayesianPersonalizedRanking": implicit.wrap_bpr,
+    "implicit.ItemItemRecommender": wrap_neighbours,
     "surprise.SVD": surprise.wrap_svd,
+    "recbole.EASE": wrap_ease,
+    "recbole.ItemKNN": wrap_knn,
     "recbole.NeuMF": partial(recbole.wrap_model, recbole.RecBoleNeuMF),
     "recbole.BPR": partial(recbole.wrap_model, recbole.RecBoleBPR),
 }

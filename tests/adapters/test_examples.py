@@ -7,6 +7,10 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LIBRARIES = {
     "implicit_als": "implicit",
+    "implicit_bm25": "implicit",
+    "ease": "torch",
+    "item_item_weights": "torch",
+    "recbole_ease": "recbole",
     "surprise_svd": "surprise",
     "recbole_bpr": "recbole",
     "torch_module": "torch",
