@@ -102,13 +102,19 @@ above the rounding of float32, and below the effect of any dropout."""
 NOISE_MARGIN = 4.0
 """A set must lead by this many times the largest difference seen: two scores, each off by twice as much."""
 
-# Ordering a whole history
+# Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
 
-ORDERING_STAGES, ORDERING_PACE = 24, 1.5
-ORDERING_RIVALS, ORDERING_NEAR = 100, 20
-ORDERING_TEMPERATURE = 0.1
-ORDERING_RANK_POWER = 1.0
-ORDERING_SCORE_SHARE = 0.0
+ORDERING_STAGES = 20
+"""Twice as many gain 0.002 in POS."""
+ORDERING_TACTICS = ((0.0, 0.0), (0.75, 0.1), (1.0, 0.2))
+"""(how much the rivals count, softness as a share of the spread of the list). The first suits the score,
+the second for the top 5 and the third for the top 20. The best of them for each user gains 0.01 on each."""
+ORDERING_LIST, ORDERING_FAR = 20, 60
+"""The ranks that matter, and the rank at which the rivals count half."""
+ORDERING_SCORE_SHARE = 0.25
+"""In choosing a tactic: what the score counts beside the rank. At 1, DEL gains 0.003 and POS loses 0.005."""
+ORDERING_RIVALS = 100
+"""How many items beyond the list are followed, for a model without gradients. A matter of cost."""
 
 # The paper's methods
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -120,7 +119,10 @@ def fidelity(
         weights = _BASELINES[orderings](model.data, batch, targets, checks.whole("seed", seed, least=0))
         places = _places_by_weight(batch, weights)
     else:
-        places = _places_as_listed(batch, targets, table.take(judged.cpu().numpy()))
+        table = table.take(judged.cpu().numpy())
+        places = _places_as_listed(batch, table)
+        if "item" in table.column_names and table["item"].null_count == 0:
+            targets = _as_stated(batch, allowed, targets, table["item"])
     curves = _curves(batch, allowed, targets, as_tensor(places, batch.device))
     return Fidelity(batch.data.user_ids[batch.rows.cpu().numpy()], *(each.cpu().numpy() for each in curves))
 
@@ -155,6 +157,18 @@ def _curves(users: UserBatch, candidates: Candidates, targets: Tensor, places: T
     return [ranks, scores, reverse_ranks, inserted]
 
 
+def _as_stated(users: UserBatch, candidates: Candidates, firsts: Tensor, items: pa.ChunkedArray) -> Tensor:
+    """An ordering may be for any of the items that tie for first place."""
+    stated = as_tensor(users.data.item_rows(items), users.device).int()
+    is_first = users.ranks(stated, candidates) == 1
+    if others := int((~is_first).sum()):
+        note(
+            f"{counted(others, 'ordering')} for another item than the first, which is the one judged. "
+            "Is this the same model, with the same candidates and the claim 'rescored'?"
+        )
+    return stated.where(is_first, firsts)
+
+
 def _rows_for(table: pa.Table, users: Any) -> np.ndarray:
     distinct, first = np.unique(table["user"].to_numpy().astype(str), return_index=True)
     return first[ids.rows_of(distinct, users, "user")]
@@ -171,7 +185,7 @@ def _places_by_weight(users: UserBatch, weights: np.ndarray) -> np.ndarray:
     return np.lexsort((-weights, owners)).argsort() - owners.searchsorted(owners)
 
 
-def _places_as_listed(users: UserBatch, targets: Tensor, table: pa.Table) -> np.ndarray:
+def _places_as_listed(users: UserBatch, table: pa.Table) -> np.ndarray:
     data, lists = users.data, table["reasons"].combine_chunks()
     (owners, items), listers = _entries(users), lists.value_parent_indices().to_numpy()
     keys = listers * data.n_items + data.item_rows(lists.flatten())
@@ -190,14 +204,6 @@ def _places_as_listed(users: UserBatch, targets: Tensor, table: pa.Table) -> np.
             f"of their history once, and nothing else. It has {sizes[at]:,}. From reasons, ask with "
             "size=None; for new histories, give them here too."
         )
-    if "item" in table.column_names:
-        stated = table["item"].combine_chunks()
-        rows = data.item_rows(stated.drop_null())
-        if others := int((rows != targets.cpu().numpy()[pc.is_valid(stated).to_numpy(False)]).sum()):
-            note(
-                f"{counted(others, 'ordering')} for another item than the first, which is the one judged. "
-                "Is this the same model, with the same candidates and the claim 'rescored'?"
-            )
     return order - owners.searchsorted(owners)
 
 

@@ -1,0 +1,75 @@
+"""Reasons for whole lists, and the fidelity of orderings on LXR's model."""
+
+import pytest
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
+import cfrec_fast as cf
+from lxr import interactions, lxr_model
+from measure import Row, at_least, share_explained, speedup, timed, within
+from workloads import dataset, some_users, trained
+
+COSINE = {"POS@5": 0.646, "POS@10": 0.703, "POS@20": 0.744, "CDCG": 0.589, "DEL": 0.776, "INS": 0.911}
+SPINREC = {"POS@5": 0.410, "POS@10": 0.478, "POS@20": 0.527, "CDCG": 0.405, "DEL": 0.555}
+TARGETS = {"POS@5": 0.400, "POS@10": 0.468, "POS@20": 0.517, "CDCG": 0.395}
+
+
+@pytest.mark.parametrize("kind", ["MF", "EASE"])
+def test_ten_items_for_every_user(kind, ours, report):
+    explainer = cf.Explainer(trained(kind, "ml-1m"), device="cpu")
+    mine, first = ours(explainer.reasons), timed(explainer.explain)
+    covered = share_explained(mine.result)
+    report(at_least(f"{kind}, ML-1M: items with a reason", covered, 0.99))
+    report(speedup(f"{kind}, ML-1M: reasons against explain", mine.seconds, first.seconds, 1 / 3, covered))
+    peer = implicit_seconds_per_item() * len(mine.result)
+    report(speedup(f"{kind}, ML-1M: against implicit's explain, scaled", mine.seconds, peer, 100, covered))
+
+
+def implicit_seconds_per_item():
+    """At MF's dimension. The weights that `explain` returns are passed back for the user's other items."""
+    als, data = pytest.importorskip("implicit.cpu.als"), dataset("ml-1m")
+    matrix = csr_matrix((data.values, data.items, data.offsets), shape=(data.n_users, data.n_items))
+    with threadpool_limits(1, "blas"):
+        model = als.AlternatingLeastSquares(factors=64, iterations=1, random_state=0)
+        model.fit(matrix, show_progress=False)
+        users = data.user_rows(some_users(data, 60))
+        lists, _ = model.recommend(users, matrix[users])
+
+        def explain_each():
+            for user, items in zip(users, lists, strict=True):
+                weights = None
+                for item in items:
+                    weights = model.explain(user, matrix, item, user_weights=weights, N=3)[2]
+
+        return timed(explain_each).seconds / lists.size
+
+
+@pytest.mark.parametrize("kind", ["MF", "EASE"])
+@pytest.mark.parametrize(("name", "sample", "group"), [("ml-100k", 100, 1), ("ml-1m", 200, 25)])
+def test_decisive_rows_hold(kind, name, sample, group, report):
+    model = trained(kind, name)
+    lines = cf.Explainer(model).reasons()
+    check = cf.verify(model, lines, sample=sample, group=group)
+    report(at_least(f"{kind}, {name}: decisive rows that hold", check.esp, 0.9, lines.decisive.mean()))
+
+
+def test_the_published_cosine_row(report):
+    ours = cf.fidelity(lxr_model(), "cosine", histories=interactions("test"))
+    for name, published in COSINE.items():
+        met = round(ours[name], 3) == published
+        report(Row(f"LXR, cosine: {name}", f"{ours[name]:.3f}", f"{published:.3f}", met))
+
+
+def test_orderings(ours, report):
+    model, histories = lxr_model(), interactions("test")
+    explainer = cf.Explainer(model, device="cpu")
+    seconds, lines = ours(lambda: explainer.reasons(n=1, size=None, histories=histories), rounds=2)
+    report(within("LXR: ordering one history", seconds / len(lines), 0.005, share_explained(lines)))
+    found = cf.fidelity(model, lines, histories=histories)
+    for name, peer in SPINREC.items():
+        target, met = (
+            (f"≤ {TARGETS[name]:.3f}", found[name] <= TARGETS[name]) if name in TARGETS else ("", True)
+        )
+        report(Row(f"LXR: {name}", f"{found[name]:.3f}", target, met, f"SPINRec {peer:.3f}"))
+    for name in ("INS", "NEG@20"):
+        report(Row(f"LXR: {name}", f"{found[name]:.3f}", "", True))
