@@ -21,8 +21,6 @@ CERTIFY_CAUTIONS = (2.5, 6.0, 15.0)
 """The factor on the margin in each round of repairs by `certify`: geometric, and not tuned."""
 ROUNDING = 2e-6
 """The relative lead that survives summing float32 in another order: about 16 units in the last place."""
-REFRESHED_REMOVALS = 12
-"""How many removals the rescoring search scores afresh at each step."""
 
 # Refit. Chosen on ML-100K by the share of sets that hold under retraining, at the least size.
 
@@ -94,8 +92,24 @@ EASE_PENALTY, EASE_THIN_ITEM = 2.5, 60.0
 """EASE's penalty for each item of a typical history, and the count of a typical item at which it doubles.
 By held-out NDCG@10 on ML-100K, Yelp and Last.fm, whole and thinned to a quarter or a tenth."""
 
-# Functions of the history
+# Functions of the history. The search's constants were chosen with Mult-VAE and SASRec on ML-100K, by the
+# size of the sets that push the first item out of the top 10, and by the forward passes that they took.
 
+REFRESHED_STEPS, SCREENED_STEPS = 6, 3
+"""How many single steps are tried in a round: by what they gained last time, and by a fresh gradient."""
+STRIDE, LONGEST_STRIDE = 0.4, 16
+"""Several steps at once are tried too: those that should cover this share of the way to the goal."""
+STRIDE_DISCOUNT = 0.6
+"""The gain of n steps at once is divided by n to this power. Below 1, it favours strides, which are cheap."""
+FIRST_SUFFIXES, LATER_SUFFIX = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48), 3
+"""How many of a sequence's latest items are removed at once: in the first round, and at most in others."""
+SWAPS = 2
+"""How often a set that is one too small to be accepted swaps a member, before the search ends."""
+RIVALS_BEHIND, BLEND_OF_GAP, BLEND_OF_SPREAD = 24, 0.3, 0.1
+"""The search works against the rivals this many places around the last one. Their weights fade over these
+shares of the remaining gap and of the spread of their scores."""
+EXHAUSTED_CHOICES = 6
+"""With no more removable items than this, all 63 sets are tried. A matter of cost."""
 MOST_NOISE = 2e-3
 """The share of the scores' spread by which a function may differ between calls. Not tuned: it lies far
 above the rounding of float32, and below the effect of any dropout."""

@@ -1,4 +1,4 @@
-"""Mult-VAE (Liang et al., 2018) and SASRec (Kang and McAuley, 2018) in plain PyTorch, with short trainings."""
+"""Mult-VAE (Liang et al., 2018) and SASRec (Kang and McAuley, 2018) in plain PyTorch, trained briefly."""
 
 import torch
 from torch import nn

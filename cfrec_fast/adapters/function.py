@@ -17,7 +17,7 @@ from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU
 from cfrec_fast.models.fingerprint import fingerprint
 from cfrec_fast.models.history.base import HistoryBatch
-from cfrec_fast.models.history.function import FunctionModel, SequenceFunctionModel
+from cfrec_fast.models.history.function import FunctionModel, Habits, SequenceFunctionModel
 from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists
 
@@ -25,6 +25,8 @@ _PROBES, _JUDGED, _LEAST_JUDGED = 16, 256, 100
 _STANDARD_ERRORS = 3.0
 _LIVE_TENSORS = 8
 """How many tensors of the largest size a forward pass is taken to hold at once."""
+_CACHED_BYTES, _ROWS_FOR_SPEED = 4 << 20, 64
+"""On a CPU larger tensors are slower, once there are enough rows to pay for reading the weights."""
 
 
 def wrap_function(
@@ -50,20 +52,20 @@ def wrap_function(
         raise InputError(f"A function does not keep its data. Use cf.wrap(function, data, reads={reads!r}).")
     batch_size = checks.optional(checks.whole, "batch_size", batch_size)
     data, private = checks.interactions(read_interactions(data)), PrivateCopy(function)
-    model = FunctionModel(private.function, private.device, bool(binary))
+    model = FunctionModel(private.function, Habits(private.device), bool(binary))
     if length is not None:
         model = SequenceFunctionModel(
-            model.function, model.home, True, length=limits.check("history", length)
+            model.function, model.habits, True, length=limits.check("history", length)
         )
     everyone = model.adopt(data, {}).users(CPU)
     probes = _sample(everyone, _PROBES, least=1)
 
     with seeded(0), torch.no_grad():  # a random function must not use up the caller's random numbers
         _choose_input(model, probes[probes.positions[:2]])
-        model.batch_size = batch_size or _batch_size(model, probes)
+        model.habits.batch_size = batch_size or _batch_size(model, probes)
         scores = _require_repeatable(model, probes)
-        model.takes_empty = _works(lambda: model.score(_emptied(probes)))
-        model.has_gradients = length is None and _has_gradients(model, probes)
+        model.habits.takes_empty = _works(lambda: model.score(_emptied(probes)))
+        model.habits.has_gradients = length is None and _has_gradients(model, probes)
         if check_data:
             _require_fit(_sample(everyone, _JUDGED, least=2))
     model._fingerprint = fingerprint(data, [*map(_array, private.numbers), _conduct(model, scores)])
@@ -95,7 +97,7 @@ def _choose_input(model: FunctionModel, users: HistoryBatch) -> None:
     except CfrecError:
         raise
     except Exception as error:
-        model.takes_arrays, inputs = True, model.inputs(users)
+        model.habits.takes_arrays, inputs = True, model.inputs(users)
         if not _works(lambda: model.function(inputs.numpy())):
             form = "item rows, padded on the left with -1" if "length" in model.settings else "values by item"
             raise InputError(
@@ -127,7 +129,8 @@ def _batch_size(model: FunctionModel, probes: HistoryBatch) -> int:
             model.call(inputs)
         sizes.append(watched.seen)
     largest = max([4 * model.data.n_items, *(size // 3 for size in sizes[1] - sizes[0])])
-    return max(1, native.working_memory(model.home) // (_LIVE_TENSORS * largest))
+    most = max(1, native.working_memory(model.habits.device) // (_LIVE_TENSORS * largest))
+    return min(most, max(_ROWS_FOR_SPEED, _CACHED_BYTES // largest)) if model.habits.device == CPU else most
 
 
 def _require_repeatable(model: FunctionModel, probes: HistoryBatch) -> Tensor:
@@ -158,7 +161,7 @@ def _require_repeatable(model: FunctionModel, probes: HistoryBatch) -> Tensor:
             f"A user's scores depend on the other users in the batch, by up to {apart:.3g}. Normalise "
             "each row by itself, use no statistics of the batch, and compute in float32."
         )
-    model.noise = tuning.NOISE_MARGIN * max(again, apart)
+    model.habits.noise = tuning.NOISE_MARGIN * max(again, apart)
     return scores
 
 
@@ -168,7 +171,7 @@ def _has_gradients(model: FunctionModel, probes: HistoryBatch) -> bool:
         if slopes is None or not slopes.any():
             raise ArithmeticError
 
-    model.has_gradients = not model.takes_arrays
+    model.habits.has_gradients = not model.habits.takes_arrays
     return _works(attempt)
 
 

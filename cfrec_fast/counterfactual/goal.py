@@ -68,7 +68,7 @@ class Goal:
         """By how much a ranking of `rank` + 1 items meets the goal, and how much of that may be rounding."""
         bar = scores.where(leaders != self.focus[:, None], -torch.inf).topk(self.rank).values[:, -1]
         lead = of_focus - bar if self.targeted else bar - of_focus
-        return lead, tuning.ROUNDING * torch.maximum(scores[:, 0].abs(), of_focus.abs())
+        return lead, tuning.ROUNDING * torch.maximum(scores[:, 0].abs(), of_focus.nan_to_num(neginf=0).abs())
 
 
 class Found(NamedTuple):
@@ -113,6 +113,28 @@ class Trials:
         owner, removed, slot, lead, surplus = (column[which] for column in columns)
         return Trials(owner, removed, slot, lead, surplus, tuple(each[which] for each in self.state))
 
+    @classmethod
+    def joined(cls, parts: list["Trials"]) -> "Trials":
+        width = max(part.removed.shape[1] for part in parts)
+        columns = ((p.owner, p.padded(width), p.slot, p.lead, p.surplus, *p.state) for p in parts)
+        owner, removed, slot, lead, surplus, *state = map(torch.cat, zip(*columns, strict=True))
+        return cls(owner, removed, slot, lead, surplus, tuple(state))
+
+    def padded(self, width: int) -> Tensor:
+        return torch.nn.functional.pad(self.removed, (0, max(0, width - self.removed.shape[1])), value=-1)
+
+    def first_of_each(self, *merits: Tensor) -> "Trials":
+        """For each user the set of the highest merit. A tie goes to the next merit, and then to the first."""
+        order = torch.arange(len(self), device=self.owner.device)
+        for key in (*reversed(merits), -self.owner):
+            order = order[key[order].argsort(descending=True, stable=True)]
+        return self[order[self.owner[order].diff(prepend=order.new_full((1,), -1)) > 0]]
+
+    def best_of_each(self) -> "Trials":
+        """Each user's smallest accepted set, or else the closest, of those that lead if any does."""
+        tier = self.size.where(self.surplus > 0, self.removed.shape[1] + 2 - (self.lead > 0).long())
+        return self.first_of_each(-tier, self.surplus.nan_to_num(-torch.inf))
+
     @property
     def sets(self) -> Lists:
         return Lists.of_padded(self.removed)
@@ -126,7 +148,7 @@ class Trials:
         places = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
         size = self.size
         width = int((size + more.length).max()) if len(self) else 0
-        removed = torch.nn.functional.pad(self.removed, (0, max(0, width - self.removed.shape[1])), value=-1)
+        removed = self.padded(width)
         removed[owners, size[owners] + places] = positions.int()
         return replace(self, removed=removed)
 
@@ -149,7 +171,7 @@ class Proposer(ABC):
 
     @abstractmethod
     def propose(self, current: Trials) -> Trials:
-        """Larger sets that look promising, within the size limit, from one set for each of some users."""
+        """Other sets that look promising, within the size limit, from one set for each of some users."""
 
     @abstractmethod
     def confirm(self, trials: Trials) -> Trials:
@@ -157,6 +179,18 @@ class Proposer(ABC):
 
     def change(self, best: Trials) -> Tensor | None:
         """See `Found.change`."""
+        return None
+
+    def following(self, trials: Trials, best: Trials) -> Trials:
+        """The set that each user goes on from, if any. `best` has every user's best one so far."""
+        current, goal = trials.best_of_each(), self.goal
+        full = current.size >= goal.size_limit[current.owner]
+        cut_short = (goal.size_limit < goal.users.spans.length - 1)[current.owner]
+        self.status[current.owner[full & cut_short]] = Status.at_limit
+        return current[~(current.surplus > 0) & ~full]
+
+    def smallest(self, best: Trials) -> Tensor | None:
+        """See `Found.smallest`."""
         return None
 
     def after(self, best: Trials) -> UserBatch | None:

@@ -72,8 +72,6 @@ class Model(ABC):
     """The paper's T2 for data-based influence. None takes as many as that protocol does."""
     replayable: bool = False
     """Whether `fit` gave the weights, so that the settings can give them again."""
-    noise: float = 0.0
-    """How far scores may differ from one batch to another, where that exceeds the usual rounding."""
 
     _data: Interactions | None = None
     _weights: dict[str, Tensor]
@@ -103,6 +101,11 @@ class Model(ABC):
         """All users under the weights of a retraining that lacked the interactions of this mask."""
         everyone = self.users(dropped.device, weights)
         return everyone.without(Lists.of_mask(dropped, everyone.spans))
+
+    @property
+    def noise(self) -> float:
+        """How far scores may differ from one batch to another, beyond the usual rounding."""
+        return 0.0
 
     @property
     def reads_values(self) -> bool:

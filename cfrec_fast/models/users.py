@@ -78,9 +78,13 @@ class UserBatch(ABC):
         remains. So a removal lowers it by about that much. None for a model without gradients."""
         return None
 
+    def recency(self) -> Tensor | None:
+        """If only the latest events are read: how late each interaction stands, and 0 outside the window."""
+        return None
+
     def visible(self) -> Tensor | None:
         """For the histories end to end: False where removing it as well changes no score. None: nowhere."""
-        return None
+        return None if (recency := self.recency()) is None else recency > 0
 
     def as_read(self) -> Lists:
         """Each user's interactions, in the order and with the repeats that the scores depend on."""

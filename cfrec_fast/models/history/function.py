@@ -21,24 +21,39 @@ _KEPT_FOR_GRADIENTS = 4
 """About how many times the memory of a forward pass its graph takes."""
 
 
-@dataclass(eq=False, repr=False)
-class FunctionModel(HistoryModel):
-    """Reads float32 [batch, items]. adapters/function.py finds out all but the function by trying it."""
+@dataclass
+class Habits:
+    """What adapters/function.py finds out by trying a function. They may differ from machine to machine."""
 
-    function: Callable[[Any], Any]
-    home: torch.device = CPU
-    """Where the function takes its input."""
-    binary: bool = False
+    device: torch.device
     batch_size: int = 1
     takes_arrays: bool = False
     takes_empty: bool = True
     has_gradients: bool = False
+    noise: float = 0.0
+
+
+@dataclass(eq=False, repr=False)
+class FunctionModel(HistoryModel):
+    """Reads float32 [batch, items]."""
+
+    function: Callable[[Any], Any]
+    _habits: Habits
+    binary: bool = False
 
     kind = "function"
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"reads": "history", "binary": self.binary}
+
+    @property
+    def habits(self) -> Habits:
+        return self._habits
+
+    @property
+    def noise(self) -> float:
+        return self.habits.noise
 
     @property
     def reads_values(self) -> bool:
@@ -59,7 +74,7 @@ class FunctionModel(HistoryModel):
     def call(self, inputs: Tensor) -> Tensor:
         """One forward pass, as the function gives it."""
         with full_precision():
-            given = self.function(inputs.cpu().numpy() if self.takes_arrays else inputs.to(self.home))
+            given = self.function(inputs.cpu().numpy() if self.habits.takes_arrays else inputs.to(self.habits.device))
         if not isinstance(given, Tensor):
             if not hasattr(given, "__array__"):
                 hint = ", as `lambda x: module(x)[0]` does" if isinstance(given, tuple) else ""
@@ -80,9 +95,9 @@ class FunctionModel(HistoryModel):
     def score(self, users: HistoryBatch) -> Tensor:
         """A row with NaN or +∞ anywhere is NaN throughout. −∞ keeps an item from being recommended."""
         scores = users.values.new_empty(len(users), self.data.n_items)
-        if not self.takes_empty:
+        if not self.habits.takes_empty:
             scores.fill_(torch.nan)
-        for which, part in self._passes(users, self.batch_size):
+        for which, part in self._passes(users, self.habits.batch_size):
             scores.index_copy_(0, which, self.call(self.inputs(part)))
         scores[~(scores.amax(1) < torch.inf)] = torch.nan
         return scores
@@ -90,10 +105,10 @@ class FunctionModel(HistoryModel):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def slopes(self, users: HistoryBatch, objective: Objective) -> Tensor | None:
-        if not self.has_gradients:
+        if not self.habits.has_gradients:
             return None
         slopes, ends = users.values.new_zeros(users.spans.total), users.spans.packed(users.spans.length)
-        for which, part in self._passes(users, -(-self.batch_size // _KEPT_FOR_GRADIENTS)):
+        for which, part in self._passes(users, -(-self.habits.batch_size // _KEPT_FOR_GRADIENTS)):
             with full_precision():
                 slopes[ends[which].indices()] = self._slopes(part, which, objective)
         return slopes.nan_to_num_(0, 0, 0)
@@ -107,7 +122,7 @@ class FunctionModel(HistoryModel):
 
     def _passes(self, users: HistoryBatch, size: int) -> Iterator[tuple[Tensor, HistoryBatch]]:
         asked = users.positions
-        if not self.takes_empty:
+        if not self.habits.takes_empty:
             asked = asked[users.spans.length > (0 if users.removed is None else users.removed.length)]
         for which in asked.tensor_split(-(-len(asked) // size)) if len(asked) else ():
             yield which, users if len(which) == len(users) else users[which]

@@ -60,7 +60,7 @@ class SequenceBatch(HistoryBatch):
     def as_read(self) -> Lists:
         return self.events[self.rows]
 
-    def visible(self) -> Tensor:
-        owners, _, interactions = self.window()
-        visible = torch.zeros(self.spans.total, dtype=torch.bool, device=self.device)
-        return visible.index_fill_(0, self.places(owners, interactions), True)
+    def recency(self) -> Tensor:
+        owners, columns, interactions = self.window()
+        recency = columns.new_zeros(self.spans.total)
+        return recency.scatter_reduce_(0, self.places(owners, interactions), columns + 1, "amax")
