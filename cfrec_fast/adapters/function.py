@@ -64,7 +64,9 @@ def wrap_function(
         _choose_input(model, probes[probes.positions[:2]])
         model.habits.batch_size = batch_size or _batch_size(model, probes)
         scores = _require_repeatable(model, probes)
-        model.habits.takes_empty = _works(lambda: model.score(_emptied(probes)))
+        # An empty sequence often leads to a bad index, from which a GPU does not recover.
+        is_safe = length is None or private.device == CPU
+        model.habits.takes_empty = is_safe and _works(lambda: model.score(_emptied(probes)))
         model.habits.has_gradients = length is None and _has_gradients(model, probes)
         if check_data:
             _require_fit(_sample(everyone, _JUDGED, least=2))

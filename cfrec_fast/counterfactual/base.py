@@ -71,8 +71,11 @@ class Counterfactual:
         spans, known = users.spans, items.clamp(min=0)
         owners = spans.owners()
         positions = spans.indices(owners) - spans.begin[owners]
-        falls = users.scores(known)[owners]
-        for own in pieces(self.bytes_each(users, 1)[owners], native.working_memory(users.device)):
+        falls, tried = users.scores(known)[owners], torch.arange(len(owners), device=users.device)
+        if (visible := users.visible()) is not None:
+            falls[~visible], tried = 0, tried[visible]
+        for part in pieces(self.bytes_each(users, 1)[owners[tried]], native.working_memory(users.device)):
+            own = tried[part]
             singles = Lists.packed(torch.ones_like(own), positions[own])
             falls[own] -= self.without(users[owners[own]], singles).scores(known[owners[own]])
         return in_blocks(falls, spans)
