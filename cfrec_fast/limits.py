@@ -7,6 +7,7 @@ LIMITS = {
     "items": 16_000_000,
     "items of a dense model": 50_000,  # EASE, and ItemItem with dense weights
     "history": 1_000_000,  # interactions of one user
+    "length": 100_000,  # events that a sequence model reads
     "dim": 1024,
     "FM dim": 128,
     "samples": 1000,  # posterior samples that an FM keeps

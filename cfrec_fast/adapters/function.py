@@ -55,18 +55,18 @@ def wrap_function(
     model = FunctionModel(private.function, Habits(private.device), bool(binary))
     if length is not None:
         model = SequenceFunctionModel(
-            model.function, model.habits, True, length=limits.check("history", length)
+            model.function, model.habits, True, length=limits.check("length", length)
         )
     everyone = model.adopt(data, {}).users(CPU)
     probes = _sample(everyone, _PROBES, least=1)
 
     with seeded(0), torch.no_grad():  # a random function must not use up the caller's random numbers
-        _choose_input(model, probes[probes.positions[:2]])
+        _choose_input(model, _cut(probes, 1))
         model.habits.batch_size = batch_size or _batch_size(model, probes)
         scores = _require_repeatable(model, probes)
         # An empty sequence often leads to a bad index, from which a GPU does not recover.
         is_safe = length is None or private.device == CPU
-        model.habits.takes_empty = is_safe and _works(lambda: model.score(_emptied(probes)))
+        model.habits.takes_empty = is_safe and _works(lambda: model.score(_cut(probes, 0)))
         model.habits.has_gradients = length is None and _has_gradients(model, probes)
         if check_data:
             _require_fit(_sample(everyone, _JUDGED, least=2))
@@ -79,9 +79,11 @@ def _sample(everyone: HistoryBatch, count: int, least: int) -> HistoryBatch:
     return everyone[rows[:: max(1, len(rows) // count)][:count]]
 
 
-def _emptied(users: HistoryBatch) -> HistoryBatch:
-    first = users[users.positions[:1]]
-    return first.without(Lists.of_padded(torch.arange(first.spans.total)[None]))
+def _cut(users: HistoryBatch, kept: int) -> HistoryBatch:
+    """The first user twice: whole, and with only so many interactions."""
+    pair = users[users.rows.new_zeros(2)]
+    removed = torch.arange(kept, int(pair.spans.length[0]))
+    return pair.without(Lists.packed(torch.tensor([0, len(removed)]), removed))
 
 
 def _works(attempt: Callable[[], Any]) -> bool:

@@ -20,9 +20,14 @@ Tables = dict[str, Tensor]
 _TRIALS = 512
 _PAIRS_PER_CALL = 1 << 16
 _CPU = torch.device("cpu")
+READS = (
+    "For an autoencoder, a sequential model or any other function from a history to the scores of all items, "
+    "pass reads='history' or reads='sequence'."
+)
 NO_USER_VECTOR = (
-    "Explanations refit the user's own vector while the rest stands still. A sequential model has no such "
-    "vector, and a graph model mixes it with the vectors of its neighbours, so neither can be explained."
+    "Wrapped like this, a module needs a vector of the user's own to refit. "
+    + READS
+    + " For LightGCN, use cf.LightGCN.from_weights."
 )
 
 
@@ -69,7 +74,7 @@ def inspect_module(
         raise InputError(
             f"The module must give one score for each pair in module(users, items), two int64 vectors, but: "
             f"{error}. For another call, pass score=lambda module, users, items: ... "
-            "A sequential model cannot be explained."
+            f"{READS}"
         ) from error
     index = numbering(call, data, rows, rated=loss == "mse")
     generator = torch.Generator().manual_seed(0)

@@ -10,7 +10,7 @@ from torch import nn
 from cfrec_fast.adapters import implicit, recbole, surprise
 from cfrec_fast.adapters.function import wrap_function
 from cfrec_fast.adapters.implicit_neighbours import wrap_neighbours
-from cfrec_fast.adapters.inspection import NO_USER_VECTOR
+from cfrec_fast.adapters.inspection import NO_USER_VECTOR, READS
 from cfrec_fast.adapters.module import wrap_module
 from cfrec_fast.adapters.recbole_item_item import wrap_ease, wrap_knn
 from cfrec_fast.errors import InputError
@@ -68,5 +68,5 @@ def _adapter_for(model: Any) -> Callable[..., Model]:
         raise InputError(f"{name} is a graph model. {NO_USER_VECTOR}")
     raise InputError(
         f"There is no adapter for {name}. There are adapters for {', '.join(_ADAPTERS)} and any "
-        "torch.nn.Module that scores (users, items) from a table of user vectors."
+        f"torch.nn.Module that scores (users, items) from a table of user vectors. {READS}"
     )

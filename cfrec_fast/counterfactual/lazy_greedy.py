@@ -57,10 +57,7 @@ class LazyGreedy(Proposer):
         self.empty = self.confirm(Trials.empty(users, torch.full_like(users.rows, -1)))
         if (visible := users.visible()) is not None:
             self.status[self._count(visible & self.removable) == 0] = Status.impossible
-        if len(bare := (self.goal.pool[:, 0] < 0).nonzero()[:, 0]):
-            self.status[bare[users[bare].scores(torch.zeros_like(bare[:, None]))[:, 0].isnan()]] = (
-                Status.failed
-            )
+        self.status[users.broken(self.goal.pool[:, 0] < 0)] = Status.failed
         return self.empty
 
     def propose(self, current: Trials) -> Trials:

@@ -48,6 +48,7 @@ def search(
     ranks = (listed.byte().argmax(1) + 1) * (listed.any(1) & (named >= 0))
     if len(far := ((outcome.answers.status == Status.not_in_list) & (ranks == 0)).nonzero()[:, 0]):
         ranks[far] = users[far].ranks(named[far], candidates[far])
+        outcome.answers.withdraw(users.broken(pool[:, 0] < 0), Status.failed)
     outcome.details["rank"] = ranks.int()
     if len(which := asked.nonzero()[:, 0]):
         outcome.replace(which, solve(goal[which], counterfactual, None if goal.targeted else scores[which]))

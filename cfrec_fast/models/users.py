@@ -112,6 +112,11 @@ class UserBatch(ABC):
         """Whether each user's one item is in that user's history."""
         return _hold(Lists(self.spans, self.items), items)
 
+    def broken(self, doubted: Tensor) -> Tensor:
+        """The positions of those of the doubted users whose scores are NaN."""
+        which = doubted.nonzero()[:, 0]
+        return which[self.pair_scores(which, torch.zeros_like(which)).isnan()] if len(which) else which
+
     def dense_pieces(self) -> Iterator[tuple[Tensor, Self]]:
         """Parts of the batch that are small enough for `score_all`."""
         size = max(1, _SCORES_AT_ONCE[self.device.type] // self.data.n_items)

@@ -144,7 +144,7 @@ def test_sequences_keep_order_and_repeats_and_refill_the_window(tmp_path):
         (lambda x: (x, x), {}, "returns a tuple"),
         (lambda x: x / x, {}, "gives NaN"),
         (Autoencoder(80), {}, "fails on torch.float32.*70 items"),
-        (nn.Embedding(70, 70), {"reads": "sequence", "length": 5}, "padded on the left with -1"),
+        (nn.EmbeddingBag(70, 70), {"reads": "sequence", "length": 5}, "padded on the left with -1"),
         (Recurrent(70), {"reads": "sequence"}, "length="),
         (Recurrent(70), {"reads": "sequence", "length": 0}, "length must be"),
         (Autoencoder(70), {"reads": "rows"}, "reads must be"),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
-from cfrec_fast.models.base import CPU, Weights
+from cfrec_fast.models.base import Weights
 from cfrec_fast.models.history.base import HistoryBatch, HistoryModel
 from cfrec_fast.models.history.sequences import SequenceBatch
 from cfrec_fast.models.users import Objective
@@ -74,7 +74,9 @@ class FunctionModel(HistoryModel):
     def call(self, inputs: Tensor) -> Tensor:
         """One forward pass, as the function gives it."""
         with full_precision():
-            given = self.function(inputs.cpu().numpy() if self.habits.takes_arrays else inputs.to(self.habits.device))
+            given = self.function(
+                inputs.cpu().numpy() if self.habits.takes_arrays else inputs.to(self.habits.device)
+            )
         if not isinstance(given, Tensor):
             if not hasattr(given, "__array__"):
                 hint = ", as `lambda x: module(x)[0]` does" if isinstance(given, tuple) else ""
