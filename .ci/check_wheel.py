@@ -1,6 +1,7 @@
 """Checks an installed wheel. With CFREC_CUDA=ON it must hold the CUDA module, which imports without a GPU."""
 
 import os
+import sys
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -15,8 +16,11 @@ for name in ("py.typed", "_cpu.pyi", "report/page.html"):
 
 assert info()["cuda_built"] == (os.environ.get("CFREC_CUDA") == "ON")
 if info()["cuda_built"]:
-    import_module("cfrec_fast._cuda")
+    error, _, driver, _ = import_module("cfrec_fast._cuda").probe(0)
+    assert driver or error == "cudaErrorInsufficientDriver", error
 
-runtimes = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "gomp" in line}
-assert len(runtimes) == 1, f"torch and the kernels must share one OpenMP runtime: {runtimes}"
+if sys.platform == "linux":
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    runtimes = {line.split()[-1] for line in maps if "gomp" in line}
+    assert len(runtimes) == 1, f"torch and the kernels must share one OpenMP runtime: {runtimes}"
 print(info())

@@ -1,67 +1,115 @@
 #!/usr/bin/env bash
-# Builds the package with CUDA, runs the tests, compute-sanitizer and the benchmarks on the GPU, and writes
-# OUTDIR/table.md beside one log for each step. Needs no network, and ends within eight minutes.
+# Checks and times the CUDA kernels in stages, each within eight minutes and without a network.
 #
-#   bench/gpu.sh [OUTDIR]     default: bench/results
-#   STEPS="build bench"       some of: build tests memcheck racecheck bench (without build: the last build)
-#   TEST_ARGS, BENCH_ARGS     replace what pytest is given, as in BENCH_ARGS="bench/test_gpu.py -k MF"
-#   LIMIT=470                 seconds for the whole run
+#   bench/gpu.sh build          compiles into build/gpu, which needs no GPU and can be carried to one
+#   bench/gpu.sh STAGE ...      in the order of their worth: smoke tests speed sanitize network floors
+#   bench/gpu.sh                all of these, and first the build if there is none
+#
+#   OUT=bench/results           gets a table and the logs for each stage, and table.md with all so far
+#   MODULES=build/gpu           where the compiled modules are
+#   STAND_IN=h100-forward       rehearses everything on the CPU, on tiny data, through tests/stand_in
+#   LIMIT=470                   seconds for a stage
+#   PYTEST_ADDOPTS="-k MF"      narrows a stage
 set -uo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-mkdir -p "${1:-$root/bench/results}"
-out=$(cd "${1:-$root/bench/results}" && pwd)
-work=${TMPDIR:-/tmp}/cfrec-gpu-$UID
-steps=${STEPS:-build tests memcheck racecheck bench}
-limit=${LIMIT:-470}
-cd "$root" || exit
+out=$(realpath -m "${OUT:-$root/bench/results}")
+modules=$(realpath -m "${MODULES:-$root/build/gpu}")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$out" && cd "$root" || exit
+header='| Check | Ours | Peer | Ratio | Target | Met | Explained |\n|---|---|---|---|---|---|---|\n'
 
-# PYTHONSAFEPATH keeps the source tree, which has no compiled modules, from hiding the build.
-export PYTHONPATH=$work/site:$root/tests${PYTHONPATH:+:$PYTHONPATH} PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
-export CFREC_BENCH_TABLE=$out/table.md
-printf '| Check | Ours | Peer | Ratio | Target | Met | Explained |\n|---|---|---|---|---|---|---|\n' >"$out/table.md"
+stop() { echo "bench/gpu.sh: $*" >&2; exit 1; }
 
-# step NAME SECONDS COMMAND...: runs one step, if it was chosen, and gives it a row in the table.
+# Modules from other sources would be measured under this commit's name.
+sources() { find csrc CMakeLists.txt -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum; }
+
+# step NAME COMMAND...: runs within what is left of the stage, and gets a log and a row.
 step() {
-  local name=$1 seconds=$2 start=$SECONDS status=124 result
-  shift 2
-  [[ " $steps " == *" $name "* ]] || return 0
-  ((seconds > limit - SECONDS)) && seconds=$((limit - SECONDS))
-  echo "no time was left" >"$out/$name.log"
-  if ((seconds > 0)); then
-    timeout --kill-after=3 "$seconds" "$@" >"$out/$name.log" 2>&1
-    status=$?
-  fi
+  local name=$1 start=$SECONDS left=$((deadline - SECONDS)) status result
+  shift
+  timeout --kill-after=3 $((left > 1 ? left : 1)) "$@" >"$out/$name.log" 2>&1
+  status=$?
   case $status in
     0) result=passed ;;
     124 | 137) result="timed out" ;;
     *) result=failed ;;
   esac
   result="$result after $((SECONDS - start)) s"
-  echo "| $name | $result | | | passes | $( ((status)) && echo NO || echo yes) | |" >>"$out/table.md"
+  echo "| $name | $result | | | passes | $( ((status)) && echo NO || echo yes) | |" >>"$CFREC_BENCH_TABLE"
   echo "== $name $result"$'\n'"$(tail -n $((status ? 20 : 1)) "$out/$name.log" | cut -c 1-180)"
   return "$status"
 }
 
-nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader
-architecture=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | head -n 1 | tr -d .)
-step build 200 env CFREC_CUDA=ON CUDAARCHS="${CUDAARCHS:-$architecture}" \
-  python -m pip install --verbose --no-build-isolation --no-deps --no-index --no-compile --upgrade \
-  --config-settings=build-dir="$work/build" --target "$work/site" .
+build() {
+  rm -rf "$modules"
+  step build env CFREC_CUDA=ON python -m pip install --verbose --no-build-isolation --no-deps --no-index \
+    --no-compile --target "$work/built" . || stop "the build failed; see $out/build.log"
+  mkdir -p "$modules" && cp "$work"/built/cfrec_fast/*.so "$modules" && sources >"$modules/sources"
+  .ci/registers "$out/build.log" >"$out/registers.md"
+}
 
-# The checks share the GPU; the benchmarks have it to themselves.
-# shellcheck disable=SC2086
-step tests 120 env OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive \
-  python -m pytest -q -n 6 --tb=short --continue-on-collection-errors -p no:benchmark ${TEST_ARGS:-tests -k cuda} &
-# Without PyTorch's caching allocator each tensor is an allocation, so memcheck sees an overrun of one.
-for tool in memcheck racecheck; do
-  step $tool 120 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 OMP_NUM_THREADS=2 \
-    compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 10 --kernel-name kns=cfrec \
-    python bench/every_kernel.py &
+# This checkout's Python with the built modules. PYTHONSAFEPATH keeps the checkout from hiding them.
+use_modules() {
+  [[ -d $work/site ]] && return
+  [[ -f $modules/sources ]] || stop "$modules holds no build. Run 'bench/gpu.sh build'."
+  [[ $(sources) == $(<"$modules/sources") ]] || stop "csrc has changed since $modules was built."
+  mkdir "$work/site" && cp -r cfrec_fast "$work/site" && cp "$modules"/*.so "$work/site/cfrec_fast"
+  export PYTHONPATH=$work/site:$root/tests PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
+  if [[ ${STAND_IN:-} ]]; then
+    python=(python -m stand_in "$STAND_IN") device=cpu selection=(--stand-in "$STAND_IN")
+    export CFREC_BENCH_DEVICE=cpu CFREC_BENCH_SCALE=${CFREC_BENCH_SCALE:-0.0002} CFREC_BENCH_CACHE=$work/cache
+    python -c "import cfrec_fast._cuda" || stop "the CUDA module does not import."
+  else
+    python=(python) device=cuda selection=(-k cuda)
+    nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader | tee "$out/gpu.txt"
+    # Otherwise the tests would skip, and pass.
+    python -c "from cfrec_fast.ops import gpu; raise SystemExit(gpu.obstacle())" || stop "the GPU cannot be used."
+  fi
+}
+
+smoke() { step smoke "${python[@]}" bench/every_kernel.py $device; }
+
+tests() {
+  local workers=() && (($(nproc) >= 4)) && workers=(-n $(($(nproc) / 2))) # with pytest-xdist
+  step tests env OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive \
+    python -m pytest -q "${workers[@]}" --tb=short -p no:benchmark "${selection[@]}" tests
+}
+
+# Without PyTorch's caching allocator each tensor is an allocation, so the tools see the bounds of each.
+sanitize() {
+  local tool
+  for tool in memcheck racecheck synccheck initcheck; do
+    # initcheck has to watch torch's kernels too, which write our inputs.
+    local ours=(--kernel-name kns=cfrec) && [[ $tool == initcheck ]] && ours=()
+    local under=(compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 "${ours[@]}")
+    [[ ${STAND_IN:-} ]] && under=() # it has checks of its own
+    step "$tool" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 OMP_NUM_THREADS=2 \
+      "${under[@]}" "${python[@]}" bench/every_kernel.py $device &
+  done
+  wait
+}
+
+benchmark() { step "$stage" "${python[@]}" -m pytest -v --tb=short --durations=8 --benchmark-quiet "$@"; }
+speed() { benchmark bench/test_gpu.py -m "not network"; }
+network() { benchmark bench/test_gpu.py -m network; }
+floors() { benchmark bench/test_gpu_floors.py; }
+
+all=(build smoke tests speed sanitize network floors)
+if (($# == 0)); then
+  [[ -f $modules/sources ]] && set -- "${all[@]:1}" || set -- "${all[@]}"
+fi
+failed=0
+for stage; do
+  [[ " ${all[*]} " == *" $stage "* ]] || stop "there is no stage '$stage', only: ${all[*]}"
+  deadline=$((SECONDS + ${LIMIT:-470}))
+  [[ $stage == build ]] || use_modules
+  export CFREC_BENCH_TABLE=$out/stage-$stage.md
+  printf "$header" >"$CFREC_BENCH_TABLE"
+  "$stage"
+  grep -q '| NO' "$CFREC_BENCH_TABLE" && failed=1
+  { printf "$header"; for done in "${all[@]}"; do tail -n +3 "$out/stage-$done.md" 2>/dev/null; done; } >"$out/table.md"
 done
-wait
-# shellcheck disable=SC2086
-step bench "$limit" python -m pytest -v --tb=short --durations=8 --benchmark-quiet ${BENCH_ARGS:-bench/test_gpu.py bench/test_gpu_floors.py}
-
 cat "$out/table.md"
-! grep -q '| NO' "$out/table.md"
+exit $failed

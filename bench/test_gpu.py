@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cfrec_fast as cf
-from cfrec_fast.ops import info
+from cfrec_fast.ops import gpu
 from measure import Row, at_least, share_explained, speedup, within
 from oracle_cases import answers_of, relative_error
 from peers import pytorch_accent, same_answers, same_as_pytorch
@@ -20,7 +20,7 @@ LARGE, SMALL = "like ML-25M", "like ML-100K"
 SETTINGS = {"MF": {"dim": 64}, "NCF": {"dim": 32, "hidden": (32, 16)}}
 
 pytestmark = pytest.mark.skipif(
-    DEVICE == "cuda" and not (info()["cuda_built"] and info()["cuda_available"]),
+    DEVICE == "cuda" and gpu.obstacle() is not None,
     reason="needs the CUDA build and a GPU",
 )
 
@@ -29,6 +29,7 @@ def on_both(model, method, users):
     return [cf.Explainer(model, method, device=device).explain(users) for device in (DEVICE, "cpu")]
 
 
+@pytest.mark.network
 def test_verify(ours, report):
     model = trained("NCF", SMALL, DEVICE)
     why, from_cpu = on_both(model, "refit", some_users(model.data, 452))
@@ -43,7 +44,7 @@ def test_verify(ours, report):
     report(Row(check, f"{result.esp:.1%}", "within 2 points", met, f"{cpu_esp:.1%}", "", result.explained))
 
 
-@pytest.fixture(scope="module", params=SETTINGS)
+@pytest.fixture(scope="module", params=["MF", pytest.param("NCF", marks=pytest.mark.network)])
 def large(request):
     """The label and the trained model of one kind. All of one kind's benchmarks run before the next's."""
     kind = request.param
@@ -53,8 +54,14 @@ def large(request):
 def test_refit(large, ours, report):
     label, model = large
     seconds, why = ours(lambda: cf.Explainer(model, device=DEVICE).explain(), 4 if is_mf(model) else 2)
-    report(within(f"refit, {label}: all users", seconds, 0.5 if is_mf(model) else 10, share_explained(why)))
+    report(within(f"refit, {label}: all users", seconds, 0.3 if is_mf(model) else 10, share_explained(why)))
     report(at_least(f"refit, {label}: users with a set", share_explained(why), 0.95))
+
+
+def test_reasons(ours, report):
+    model = trained("MF", LARGE, DEVICE, **SETTINGS["MF"])
+    seconds, _ = ours(lambda: cf.Explainer(model, device=DEVICE).reasons(n=10))
+    report(within(f"reasons(n=10), MF dim 64, {LARGE}: all users", seconds, 2))
 
 
 def test_same_as_cpu(large, report):

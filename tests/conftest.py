@@ -17,8 +17,6 @@ def devices():
 def pytest_addoption(parser):
     parser.addoption(
         "--stand-in",
-        nargs="?",
-        const="all",
         choices=["all", *stand_in.SETUPS],
         help="run only the tests with a `backend`, through the CUDA sources on the host",
     )
@@ -27,8 +25,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and the tests that send it would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "heavy: too much work for the stand-in, which leaves it out")
-    if config.option.stand_in and not hasattr(config, "workerinput"):
+    if config.option.stand_in:
         stand_in.build()
 
 

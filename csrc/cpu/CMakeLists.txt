@@ -18,7 +18,12 @@ message(STATUS "cfrec_fast: building the CPU kernels for ${shown}")
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_module(_cpu ../bindings/cpu.cpp launch.cpp $<TARGET_OBJECTS:call>)
-target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
+if(APPLE)  # A second libomp beside torch's would abort the process, so the symbols are found at import.
+  target_compile_options(_cpu PRIVATE "SHELL:${OpenMP_CXX_FLAGS}")
+  target_include_directories(_cpu PRIVATE ${OpenMP_CXX_INCLUDE_DIRS})
+else()
+  target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
+endif()
 
 # csrc/core includes "team.h", so the include path chooses the back end that it is compiled for.
 # Baseline comes first: of the inline functions that the levels share, the linker keeps the first copy.

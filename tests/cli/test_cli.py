@@ -58,7 +58,7 @@ def test_help_imports_nothing_heavy():
 
 def test_info(cfrec):
     facts = json.loads(cfrec("info", "--json").out)
-    assert list(facts) == ["version", "simd", "threads", "cuda_built", "cuda_available"]
+    assert list(facts)[:5] == ["version", "simd", "threads", "cuda_built", "cuda_available"]
     assert facts["version"] == cfrec("--version").out.strip() == cf.__version__
 
 

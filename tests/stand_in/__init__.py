@@ -1,6 +1,7 @@
 """Runs the CUDA sources on the host, in place of the CPU's kernels. See docs/kernels.md."""
 
 import ctypes
+import fcntl
 import subprocess
 import sys
 import threading
@@ -35,10 +36,13 @@ _one_call = threading.Lock()
 
 def build():
     settings = ["-DCFREC_STAND_IN=ON", "-DCMAKE_BUILD_TYPE=Release", f"-DPython_EXECUTABLE={sys.executable}"]
-    for arguments in (["-S", ROOT, "-B", BUILD, "-G", "Ninja", *settings], ["--build", BUILD, "-j", "2"]):
-        done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"The stand-in does not build:\n{done.stdout}{done.stderr}")
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with (BUILD / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for arguments in (["-S", ROOT, "-B", BUILD, "-G", "Ninja", *settings], ["--build", BUILD]):
+            done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(f"The stand-in does not build:\n{done.stdout}{done.stderr}")
 
 
 @cache
