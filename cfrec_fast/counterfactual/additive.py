@@ -1,7 +1,6 @@
 """The counterfactuals of item-item models: subtract rows of the weights. The whole search is a kernel."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -18,13 +17,6 @@ from cfrec_fast.ops.status import Status
 
 class Additive(Counterfactual):
     """Gains add up exactly, so the search can prove that a set is smallest, or that there is none."""
-
-    everyone: AdditiveBatch
-
-    @property
-    def bend(self) -> float:
-        """What a score's cube adds to the margin, for gains that add up only nearly."""
-        return 0.0
 
     def start(self, users: AdditiveBatch) -> AdditiveBatch:
         return replace(users.summed(), refits=self.claim == "retrained")
@@ -55,11 +47,10 @@ class Additive(Counterfactual):
             targeted=goal.targeted,
             subsets=tuning.ADDITIVE_SUBSETS,
             rounding=caution * tuning.ADDITIVE_ROUNDING,
-            bend=caution * self.bend,
+            bend=caution * tuning.EASE_BEND,
+            largest_diagonal=users.matrix.largest_diagonal if users.refits else 0.0,
             proved=proved,
         )
-        if self.bend or caution > 1:  # a margin above rounding may have passed over a smaller set
-            return Found(answers, answers.lead)
         answers.status.masked_fill_(proved & (answers.size == 0), Status.impossible)
         return Found(answers, answers.lead, smallest=proved)
 
@@ -84,7 +75,3 @@ class RankTwoRefit(Additive):
     """EASE fitted again, exactly: changing one user's row changes XᵀX by rank two."""
 
     claim = "retrained"
-
-    @cached_property
-    def bend(self) -> float:
-        return tuning.EASE_BEND * float(torch.max(self.everyone.matrix.diagonal))

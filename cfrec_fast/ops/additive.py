@@ -60,6 +60,10 @@ class ItemWeights:
         return pad(self.tensors["diagonal"], 32)
 
     @cached_property
+    def largest_diagonal(self) -> float:
+        return float(self.diagonal.max())
+
+    @cached_property
     def depth(self) -> Tensor:
         """[2, items]: how far each column reaches below zero, and from zero either way."""
         weights = self.tensors["weights"]
@@ -213,6 +217,7 @@ define(
         "subsets": int,
         "rounding": float,
         "bend": float,
+        "largest_diagonal": float,
         "proved": array(torch.bool, "B", written=True),
     },
     [*_SCORER_RULES, ANSWERS_RULE, (lambda s: 0 < s["need"] < s["K"], "pool must be wider than need")],

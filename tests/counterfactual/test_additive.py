@@ -136,6 +136,15 @@ def test_the_rival_may_come_from_far_down_the_list(backend):
     assert (one.item, list(one.removed), one.replacement, one.smallest) == (4, [0], 203, True)
 
 
+def test_a_lead_within_rounding_is_no_set_but_spoils_the_proof(backend):
+    data = cf.Interactions.from_arrays([0] * 3, range(3), item_ids=range(5))
+    for lead, smallest in (2**-22, False), (0, True):
+        weights = np.zeros((5, 5))
+        weights[:3, 3:] = [[2, 1], [1.5, 1], [1, 1.5 + lead]]
+        one = cf.Explainer(cf.ItemItem.from_weights(data, weights), device=backend).explain()[0]
+        assert (list(one.removed), one.smallest) == ([0, 1], smallest)
+
+
 def refitted_scores(x, user, removed, regularization):
     x = x.copy()
     x[user, list(removed)] = 0
@@ -145,7 +154,7 @@ def refitted_scores(x, user, removed, regularization):
 
 @pytest.mark.parametrize(
     ("users", "items", "regularization", "binary"),
-    [(80, 40, 5.0, True), (30, 130, 2.0, True), (80, 40, 9.0, False)],
+    [(80, 40, 5.0, True), (20, 48, 2.0, True), (80, 40, 9.0, False)],
 )
 def test_ease_knows_what_fitting_again_gives(users, items, regularization, binary, backend):
     data = random_data(3, users, items, longest=14)
@@ -171,6 +180,24 @@ def test_ease_knows_what_fitting_again_gives(users, items, regularization, binar
         for one in why[why.sizes > 0]:
             achieves = goal(question, one.item, lists[one.user, 3], np.flatnonzero(x[one.user] == 0))
             assert achieves(refitted_scores(x, one.user, one.removed, regularization))
+
+
+@pytest.mark.parametrize("regularization", [3.0, 60.0])
+def test_proofs_about_fitting_again_agree_with_brute_force(regularization, backend):
+    data = random_data(5, 150, 16, longest=7)
+    model, x = cf.EASE(regularization).fit(data), np.sign(dense(data))
+    asked, proofs = range(25), 0
+    lists = model.recommend(asked, 4).items
+    questions = {"first": {}, "top_n": {"item": lists[:, 1], "top_n": 3}, "target": {"target": lists[:, 3]}}
+    for question, parts in questions.items():
+        for one in cf.Explainer(model, device=backend).explain(asked, **parts):
+            history = data.history(one.user)
+            bound = len(one.removed) if one.smallest else len(history) if one.cause == "impossible" else 1
+            achieves = goal(question, one.item, lists[one.user, 3], np.flatnonzero(x[one.user] == 0))
+            smaller = (each for size in range(1, bound) for each in combinations(history, size))
+            assert not any(achieves(refitted_scores(x, one.user, each, regularization)) for each in smaller)
+            proofs += bound > 1
+    assert proofs >= 5
 
 
 def test_verify_and_certify_fit_ease_again(device):

@@ -50,6 +50,8 @@ class ItemItem(AdditiveModel):
             weights = scipy.sparse.coo_array((entries.values().float(), tuple(entries.indices())), shape)
         if not scipy.sparse.issparse(weights):
             limits.check("items of a dense model", count)
+            if not isinstance(weights, Tensor) and (weights := np.asarray(weights)).dtype.kind in "biu":
+                weights = weights.astype(np.float32)
             return cls(binary=binary).adopt(data, checks.tensors({"weights": weights}))
         rows = scipy.sparse.csr_array(weights, dtype=np.result_type(weights.dtype, np.float32), copy=True)
         rows.sum_duplicates()  # also sorts each row

@@ -3,7 +3,7 @@
 // so the smallest set for one rival takes the largest gains, and the least over all rivals is smallest of
 // all. If EASE is fitted again, the numerator of each score (see RankTwo) still adds up, with
 //   effect[h][j] = (1 − xᵀPx)·x[h]·W[h][j] + x[h]·(Px)[h]·score[j]
-// and the margin covers the denominators, which are all but equal.
+// and the denominators are all but equal. A set has to win by a margin, and a proof allows for what is lost.
 #pragma once
 
 #include "core/additive/cover.h"
@@ -27,7 +27,7 @@ struct ItemSearch {
   int width, need;     // so many items have to pass the focus
   bool targeted;       // or else the focus has to pass all
   int subsets;         // that a cover tries, after its greedy searches
-  float rounding, bend;
+  float rounding, bend, largest_diagonal;
 
   explicit ItemSearch(const Arguments& args)
       : model(args),
@@ -41,7 +41,8 @@ struct ItemSearch {
         targeted(args.number("targeted")),
         subsets(args.number("subsets")),
         rounding(args.number("rounding")),
-        bend(args.number("bend")) {}
+        bend(args.number("bend")),
+        largest_diagonal(args.number("largest_diagonal")) {}
 
   Queue queue(const Arguments& args) const { return Queue::ragged(args); }
 
@@ -75,10 +76,13 @@ struct ItemSearch {
   };
   struct User : Work {
     int64_t index;
-    float keep = 1.f;  // 1 − xᵀPx
+    float keep = 1.f;   // 1 − xᵀPx
+    float doubt = 0.f;  // how far the denominators can move a lead
     Column focused{};
-    int size = 0;          // of the best set
-    int at_least = 1;      // no set is smaller
+    int size = 0;      // of the best set
+    int at_least = 1;  // no set is smaller
+    int needed = 1;    // no smaller set clears the margin
+    bool provable = true;
     bool stopped = false;  // by the size limit
   };
 
@@ -91,6 +95,7 @@ struct ItemSearch {
     if (!is_finite(user.focused.scale) || !(user.keep > 0.f)) return answers.put(team, index, kFailed);
     if (covers()) cover(team, user);
     if (!targeted) count_rivals(team, user);
+    if (!user.provable) user.at_least = 1;
     const int limit = answers.size_limit(user.count);
     const bool found = user.size > 0 && user.size <= limit, impossible = user.at_least >= user.count;
     once(team, [&]() CF_LAMBDA { proved[index] = found ? user.size <= user.at_least : impossible; });
@@ -114,6 +119,22 @@ struct ItemSearch {
     }
     user.focused = effects(team, user, focus[user.index], user.of_focus);
     reopen(team, user);
+    if (model.diagonal) user.doubt = bound_denominators(team, user);
+    if (!is_finite(user.doubt)) user.doubt = 0.f, user.provable = false;
+  }
+
+  // Up to a common factor of at least `keep`, a numerator N is divided by 1 + d·score²/keep −
+  // d·N²/(keep·factor). That decides only between numerators near the focus's, whose range the sum of its
+  // effects bounds.
+  CF_INLINE float bound_denominators(Team team, const User& user) const {
+    const float rise = sum_positive(team, user, user.of_focus), range = most(rise, rise - user.focused.score);
+    const float score = most(user.focused.scale, arg_max(team, user.slots.count, [&](int r) CF_LAMBDA {
+                                                   const Lanes offer = load(user.slots.offer + r);
+                                                   return offer > -kInfinity ? magnitude(offer) : Lanes{};
+                                                 }).value);
+    const float near = 1.2f * range / user.keep;
+    const float share = largest_diagonal * most(score * score / user.keep, 1.1f * near * near);
+    return share < 0.09f ? 2.2f * range * share : kInfinity;
   }
 
   CF_INLINE void reopen(Team team, const User& user) const {
@@ -133,8 +154,14 @@ struct ItemSearch {
     return {score, most(most(score, -score), mass / 4)};
   }
 
-  // gain ← what each removal adds to the lead that has to rise. Gives that lead now, less its margin.
-  CF_INLINE float gains(Team team, const User& user, int rival, float* gain) const {
+  struct Lead {
+    int rival;
+    float value;  // with nothing removed, less the margin
+    float slack;  // by which the true lead may exceed that
+  };
+
+  // gain ← what each removal adds to the lead that has to rise.
+  CF_INLINE Lead gains(Team team, const User& user, int rival, float* gain) const {
     const float scale = most(effects(team, user, rival, gain).scale, user.focused.scale);
     const float sign = targeted ? -1.f : 1.f;
     each_lanes(team, user.count,
@@ -142,7 +169,8 @@ struct ItemSearch {
     const float gap = sum(team, user.count, [&](int h) CF_LAMBDA { return load(gain + h); });
     each_lanes(team, user.count,
                [&](int h) CF_LAMBDA { store(gain + h, load(gain + h) * load(user.open + h)); });
-    return -gap - scale * (rounding + bend * scale * scale / user.keep);
+    const float margin = scale * (rounding + bend * largest_diagonal * scale * scale / user.keep);
+    return {rival, -gap - margin, 2 * margin + user.doubt};
   }
 
   CF_INLINE static float sum_positive(Team team, const User& user, const float* values) {
@@ -156,18 +184,46 @@ struct ItemSearch {
     return most(best.value, 0.f);
   }
 
-  // How many of `user.gain` lift this lead above zero: limit + 1 stands for more. The whole history never
-  // does, since it leaves all scores at 0.
-  CF_FUNCTION int fewest(Team team, const User& user, float lead, int limit) const {
-    if (!(lead + sum_positive(team, user, user.gain) > 0.f)) return kNever;
-    int size = 0;
-    while (!(lead > 0.f)) {
-      if (size == limit) return limit + 1;
-      const float gain = take_largest(team, user, size++);
-      lead += gain;
-      if (!(lead + (limit - size) * gain > 0.f)) return limit + 1;
+  // Of the sets that lift a lead above zero: the smallest that clears the margin, and a bound on all.
+  struct Sizes {
+    int sure, at_least;
+  };
+
+  // limit + 1 stands for more. The whole history never does, since it leaves all scores at 0.
+  CF_FUNCTION Sizes fewest(Team team, const User& user, Lead lead, int limit) const {
+    const float reach = lead.value + sum_positive(team, user, user.gain);
+    if (!(reach + lead.slack > 0.f)) return {kNever, kNever};
+    int size = 0, at_least = kNever;
+    for (;; ++size) {
+      if (lead.value > 0.f) return {size, least(size, at_least)};
+      if (lead.value + lead.slack > 0.f && at_least == kNever && may_lead(user, lead.rival, size, false))
+        at_least = size;
+      const float gain = size < limit ? take_largest(team, user, size) : 0.f;
+      if (!(gain > 0.f)) break;
+      if (!(lead.value + lead.slack + (limit - size) * gain > 0.f)) {
+        ++size;
+        break;
+      }
+      lead.value += gain;
     }
-    return size;
+    if (reach > 0.f || may_lead(user, lead.rival, size, true)) at_least = least(at_least, limit + 1);
+    return {reach > 0.f ? limit + 1 : kNever, at_least};
+  }
+
+  // Tells a lead within rounding from a tie, in float64. It is without the first `size` of `user.chosen`, and
+  // perhaps the `rest` that still have a gain.
+  CF_INLINE bool may_lead(const User& user, int rival, int size, bool rest) const {
+    if (model.diagonal) return true;
+    const int32_t* had = model.history(user.index).at;
+    double lead = 0.0;
+    for (int i = -size; i < user.count; ++i) {
+      const int h = i < 0 ? user.chosen[i + size] : i;
+      if (i >= 0 && rest && user.gain[h] > 0.f) continue;
+      const double gain =
+          user.x[h] * (double(model.weight(had[h], rival)) - model.weight(had[h], focus[user.index]));
+      lead += i < 0 ? -gain : gain;
+    }
+    return (targeted ? -lead : lead) > 1e-12 * user.focused.scale;
   }
 
   CF_INLINE static void keep_set(Team team, User& user, const int32_t* set, int size) {
@@ -200,15 +256,16 @@ struct ItemSearch {
     for (int i = 0; size <= limit && i < size; ++i) fall += take_largest(team, user, i);
     const float steps =
         least<float>(size, sum(team, user.count, [&](int h) CF_LAMBDA { return load(user.open + h); }));
-    return {user.focused.score - fall - 1e-4f * user.focused.scale, steps * largest(user.pull, 1.f),
-            steps * user.keep * largest(user.x, 1.f), depth + (largest(user.x, -1.f) > 0.f) * model.items};
+    return {user.focused.score - fall - user.doubt - 1e-4f * user.focused.scale,
+            steps * largest(user.pull, 1.f), steps * user.keep * largest(user.x, 1.f),
+            depth + (largest(user.x, -1.f) > 0.f) * model.items};
   }
 
   // Goes through all rivals that a set of `horizon` might let pass. For the first item, that is the search.
   // For a list it is a proof: a smaller set would have to let `need` of them pass, each on its own.
   CF_INLINE void count_rivals(Team team, User& user) const {
     const Slots& slots = user.slots;
-    int horizon = user.size ? user.size - 1 : user.count - 1, passed = 0;
+    int horizon = user.size ? user.size - 1 : user.count - 1, passed = 0, doubtful = kNever;
     int limit = covers() && !user.size ? 0 : least(horizon, answers.size_limit(user.count));
     if (covers()) reopen(team, user);
     Screen bound{};
@@ -229,22 +286,20 @@ struct ItemSearch {
       const int rival = slots.item_in(slot);
       if (!(offer > -kInfinity && bound.room(offer, most(offer, -offer), bound.depth[rival]) > 0.f)) continue;
       slots.withdraw(team, rival);
-      const int size = most(1, fewest_for(team, user, rival, limit));
-      if (size > horizon) continue;
+      Lead lead = gains(team, user, rival, user.gain);
+      // The first item is ahead of all, however this sum of it rounds.
+      if (!covers()) lead.value = least(lead.value, 0.f);
+      const Sizes sizes = fewest(team, user, lead, limit);
       if (covers()) {
-        if (++passed == need) return;
+        if ((passed += sizes.at_least <= horizon) == need) return;
         continue;
       }
-      if (size <= limit) keep_set(team, user, user.chosen, size);
-      user.stopped = true, horizon = limit = size - 1;
+      doubtful = least(doubtful, sizes.at_least);
+      if (sizes.sure > horizon) continue;
+      if (sizes.sure <= limit) keep_set(team, user, user.chosen, sizes.sure);
+      user.stopped = true, horizon = limit = sizes.sure - 1;
     }
-    user.at_least = horizon + 1;
-  }
-
-  CF_INLINE int fewest_for(Team team, const User& user, int rival, int limit) const {
-    const float lead = gains(team, user, rival, user.gain);
-    // The first item is ahead of all, however this sum of it rounds.
-    return fewest(team, user, covers() ? lead : least(lead, 0.f), limit);
+    user.at_least = most(1, least(horizon + 1, doubtful));
   }
 
   CF_INLINE uint32_t screened_lanes(const Slots& slots, const Screen& bound, int first) const {
@@ -262,18 +317,20 @@ struct ItemSearch {
   CF_FUNCTION bool add_lead(Team team, User& user, int rival) const {
     Cover& cover = user.cover;
     float* gain = cover.gains[cover.leads];
-    const float lead = gains(team, user, rival, gain);
+    const Lead lead = gains(team, user, rival, gain);
     user.slots.withdraw(team, rival);
     copy(team, user.gain, gain, whole_lanes(user.count));
-    const int size = fewest(team, user, lead, targeted ? answers.size_limit(user.count) : 0);
-    if (targeted) user.at_least = most(user.at_least, size);
-    if (size == kNever) return false;
+    const Sizes sizes = fewest(team, user, lead, targeted ? answers.size_limit(user.count) : 0);
+    if (targeted)
+      user.at_least = most(user.at_least, sizes.at_least), user.needed = most(user.needed, sizes.sure);
+    if (sizes.sure == kNever) return false;
     const float rate =
         arg_max(team, user.count, [&](int h) CF_LAMBDA { return magnitude(load(gain + h)); }).value;
-    once(team,
-         [&]() CF_LAMBDA { cover.start[cover.leads] = lead, cover.rate[cover.leads] = most(rate, 1e-30f); });
+    once(team, [&]() CF_LAMBDA {
+      cover.start[cover.leads] = lead.value, cover.rate[cover.leads] = most(rate, 1e-30f);
+    });
     ++cover.leads;
-    return lead + sum_each(team, user.size, [&](int i) CF_LAMBDA { return gain[user.best[i]]; }) > 0.f;
+    return lead.value + sum_each(team, user.size, [&](int i) CF_LAMBDA { return gain[user.best[i]]; }) > 0.f;
   }
 
   CF_INLINE void cover(Team team, User& user) const {
@@ -285,14 +342,15 @@ struct ItemSearch {
     // Exchanges may bring a set that is somewhat too large within the limit.
     const int limit = answers.size_limit(user.count), reach = least(user.count - 1, limit + limit / 2 + 1);
     do {
-      user.size = 0, user.stopped = user.at_least > limit, cover.need = targeted ? cover.leads : need;
-      if (user.stopped || cover.leads < cover.need) return;
-      for (int in_steps = 0; in_steps < 2 && user.size != user.at_least; ++in_steps) {
+      user.size = 0, user.stopped = user.needed > limit && user.needed != kNever;
+      cover.need = targeted ? cover.leads : need;
+      if (user.needed > limit || cover.leads < cover.need) return;
+      for (int in_steps = 0; in_steps < 2 && user.size != user.needed; ++in_steps) {
         const bool found = cover.search(team, user.open, reach, in_steps);
         user.stopped |= !found && cover.size == reach;
         if (found && (!user.size || cover.size < user.size)) keep_set(team, user, cover.set, cover.size);
       }
-      for (int budget = subsets; user.size != user.at_least;) {
+      for (int budget = subsets; user.size != user.needed;) {
         if (!cover.enumerate(team, user.open, user.size ? user.size - 1 : limit, budget)) break;
         keep_set(team, user, cover.set, cover.size);
       }
