@@ -1,13 +1,14 @@
 """What every model must satisfy. A new one takes a line in MODELS."""
 
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 import torch
 
 import cfrec_fast as cf
+from adapters.outside import HISTORY_SETTINGS, recbole_model
 from cfrec_fast.errors import InputError
 from history_functions import Autoencoder, Recurrent
 from toy_model import Loudest
@@ -53,6 +54,10 @@ def surprise_svd():
     return cf.wrap(surprise.SVD(8, n_epochs=60, lr_all=0.02, random_state=0).fit(trainset))
 
 
+def recbole_on_histories(name):
+    return cf.wrap(*recbole_model(name, counts(), **HISTORY_SETTINGS[name])[:2])
+
+
 MODELS = {
     "MF": lambda: cf.MF(dim=6, regularization=2).fit(ratings()),
     "ImplicitMF": lambda: cf.ImplicitMF(dim=6).fit(counts()),
@@ -76,6 +81,7 @@ MODELS = {
     "Surprise SVD": surprise_svd,
     "function of a history": lambda: cf.wrap(Autoencoder(70), ratings(), reads="history"),
     "function of a sequence": lambda: cf.wrap(Recurrent(70), counts(), reads="sequence", length=12),
+    **{f"recbole {name}": partial(recbole_on_histories, name) for name in HISTORY_SETTINGS},
     "toy": lambda: Loudest().fit(ratings()),
 }
 
@@ -177,7 +183,7 @@ def test_each_user_may_have_a_question_of_their_own(model, explainer, users):
     mixed = explainer.explain([c, 10**6, a, b], **parts)
     apart = [explainer.explain([user], **{name: by[user]}) for name, by in parts.items() for user in by]
     assert answers(mixed[[2, 3, 0]]) == [answers(each)[0] for each in apart]
-    assert (mixed[1].user, mixed[1].cause) == (10**6, "unknown_user")
+    assert (int(mixed[1].user), mixed[1].cause) == (10**6, "unknown_user")
     assert mixed[2].item in items[::2] and set(mixed[3].removed) <= set(history[::2].tolist())
     with pytest.raises(InputError, match="Unknown user"):
         explainer.explain([10**6])

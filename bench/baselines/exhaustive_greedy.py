@@ -32,6 +32,17 @@ def leave_the_top(network, data, user, n=10, length=None, max_size=50, batch_siz
     return None, passes
 
 
+@torch.inference_mode()
+def lead_without(network, data, user, removed, n=10, length=None):
+    """By how much the user's first item misses the top n without these item rows."""
+    events, scores = events_of(data, user), []
+    for left in (events, events[~torch.isin(events, torch.tensor(removed))]):
+        row = torch.zeros(1, data.n_items).index_fill_(1, left, 1)
+        inputs = row if length is None else _windows(left, torch.tensor([-1]), length)
+        scores.append(network(inputs)[0].index_fill(0, events, -torch.inf))
+    return float(scores[1].topk(n).values[-1] - scores[1][scores[0].argmax()])
+
+
 def _rows(row, items):
     return row.repeat(len(items), 1).scatter_(1, items[:, None], 0)
 

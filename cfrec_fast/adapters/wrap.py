@@ -12,6 +12,7 @@ from cfrec_fast.adapters.function import wrap_function
 from cfrec_fast.adapters.implicit_neighbours import wrap_neighbours
 from cfrec_fast.adapters.inspection import NO_USER_VECTOR, READS
 from cfrec_fast.adapters.module import wrap_module
+from cfrec_fast.adapters.recbole_history import wrap_autoencoder, wrap_sequential
 from cfrec_fast.adapters.recbole_item_item import wrap_ease, wrap_knn
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
@@ -23,6 +24,8 @@ _ADAPTERS: dict[str, Callable[..., Model]] = {
     "surprise.SVD": surprise.wrap_svd,
     "recbole.EASE": wrap_ease,
     "recbole.ItemKNN": wrap_knn,
+    "recbole.MultiVAE": wrap_autoencoder,
+    "recbole.SequentialRecommender": wrap_sequential,
     "recbole.NeuMF": partial(recbole.wrap_model, recbole.RecBoleNeuMF),
     "recbole.BPR": partial(recbole.wrap_model, recbole.RecBoleBPR),
 }
@@ -60,8 +63,6 @@ def _adapter_for(model: Any) -> Callable[..., Model]:
     for ancestor in classes:
         if ancestor in _ADAPTERS:
             return _ADAPTERS[ancestor]
-    if "recbole.SequentialRecommender" in classes:
-        raise InputError(f"{name} is a sequential model. {NO_USER_VECTOR}")
     if "recbole.AbstractRecommender" not in classes and isinstance(model, nn.Module):
         return wrap_module
     if any(ancestor.removeprefix("recbole.") in _GRAPH_MODELS for ancestor in classes):

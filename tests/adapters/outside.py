@@ -38,6 +38,20 @@ def surprise_model(data, **settings):
     return surprise.SVD(random_state=0, **settings).fit(trainset)
 
 
+_SEQUENTIAL = {"epochs": 2, "learning_rate": 0.02, "MAX_ITEM_LIST_LENGTH": 10, "train_neg_sample_args": None}
+_SEQUENTIAL |= {
+    "hidden_size": 8,
+    "inner_size": 8,
+    "embedding_size": 8,
+    "n_layers": 1,
+    "train_batch_size": 256,
+}
+HISTORY_SETTINGS = {
+    "MultiVAE": {"epochs": 20, "learning_rate": 0.01, "mlp_hidden_size": [16], "latent_dimension": 16},
+    **dict.fromkeys(["SASRec", "GRU4Rec", "BERT4Rec"], _SEQUENTIAL),
+}
+
+
 def recbole_model(name, data, **settings):
     """The trained model, and its train_data and test_data."""
     pytest.importorskip("recbole")

@@ -13,6 +13,9 @@ LIBRARIES = {
     "recbole_ease": "recbole",
     "surprise_svd": "surprise",
     "recbole_bpr": "recbole",
+    "recbole_sasrec": "recbole",
+    "autoencoder": "torch",
+    "sequence_model": "torch",
     "torch_module": "torch",
 }
 

@@ -90,7 +90,7 @@ def test_other_data(trained):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("GRU4Rec", "GRU4Rec is a sequential"), ("NGCF", "NGCF is a graph"), ("Pop", "no adapter")],
+    [("NGCF", "NGCF is a graph"), ("Pop", "no adapter")],
 )
 def test_models_that_cannot_be_explained(name, cause, clicks):
     from recbole.utils import get_model
