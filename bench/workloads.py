@@ -23,8 +23,29 @@ GENERATED = {  # users, items, ratings
 }
 
 
+def thinned(data, share: float):
+    """A seeded share of the ratings. Users and items who lose all of theirs are gone."""
+    kept = np.random.default_rng(1).random(len(data)) < share
+    return cf.Interactions.from_arrays(data.users[kept], data.items[kept], data.values[kept])
+
+
+def split_users(data):
+    """Each user as several, with a median of three or four ratings and a long tail."""
+    rng = np.random.default_rng(1)
+    order = np.lexsort((rng.random(len(data)), data.users))
+    ends = np.ceil(rng.lognormal(1.2, 1.1, len(data))).astype(np.int64).cumsum()
+    is_first = np.isin(np.arange(len(data)), np.concatenate([ends, data.offsets]))
+    return cf.Interactions.from_arrays(is_first.cumsum(), data.items[order], data.values[order])
+
+
 @cache
 def dataset(name: str):
+    """A public or a generated set. Names like "ml-1m 5%" and "ml-100k 30% split" make a public one sparse."""
+    whole, _, last = name.rpartition(" ")
+    if last == "split":
+        return split_users(dataset(whole))
+    if last.endswith("%"):
+        return thinned(dataset(whole), float(last[:-1]) / 100)
     if name not in GENERATED:
         return public_data(name)
     users, items, ratings = GENERATED[name]
