@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from cfrec_fast.models.factor.implicit_mf import ImplicitMF as ImplicitMF
     from cfrec_fast.models.factor.mf import MF as MF
     from cfrec_fast.models.factor.ncf import NCF as NCF
+    from cfrec_fast.models.graph.lightgcn import LightGCN as LightGCN
     from cfrec_fast.models.history.ease import EASE as EASE
     from cfrec_fast.models.history.item_item import ItemItem as ItemItem
     from cfrec_fast.report.page import write_report as write_report
@@ -56,6 +57,7 @@ _HOMES = {
     "ImplicitMF": "models.factor.implicit_mf",
     "Interactions": "data.interactions",
     "ItemItem": "models.history.item_item",
+    "LightGCN": "models.graph.lightgcn",
     "MF": "models.factor.mf",
     "NCF": "models.factor.ncf",
     "Reason": "results.reasons",

@@ -118,6 +118,16 @@ NOISE_MARGIN = 4.0
 
 # Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
 
+# LightGCN
+
+GRAPH_POOL = 48
+GRAPH_ROUNDS = 4
+GRAPH_PREFIXES = ((0.5, 0), (0.75, 0), (1, -2), (1, -1), (1, 0), (1, 1), (1.25, 2), (2, 2))
+GRAPH_REACH = 0.5
+GRAPH_ROUNDING = 1e-5
+
+# Ordering a whole history
+
 ORDERING_STAGES = 20
 """Twice as many gain 0.002 in POS."""
 ORDERING_TACTICS = ((0.0, 0.0), (0.75, 0.1), (1.0, 0.2))

@@ -9,6 +9,7 @@ import torch
 
 import cfrec_fast as cf
 from adapters.outside import HISTORY_SETTINGS, recbole_model
+from baselines import lightgcn
 from cfrec_fast.errors import InputError
 from history_functions import Autoencoder, Recurrent
 from toy_model import Loudest
@@ -67,6 +68,9 @@ MODELS = {
     "ItemItem dense": lambda: cf.ItemItem.from_weights(ratings(), built("EASE").weights["weights"]),
     "ItemItem sparse": lambda: cf.ItemItem.from_weights(
         ratings(), built("EASE").weights["weights"].relu().to_sparse()
+    ),
+    "LightGCN": lambda: cf.LightGCN.from_weights(
+        ratings(), lightgcn.train(ratings(), 8, steps=150, rate=0.1, batch=512)
     ),
     "module": lambda: cf.wrap(Tanh(built("MF")), ratings(), check_data=False),
     "implicit ALS": lambda: implicit(lambda i: i.als.AlternatingLeastSquares, factors=6, random_state=0),

@@ -7,9 +7,18 @@ from cfrec_fast.adapters.recbole import RecBoleBPR, RecBoleNeuMF
 from cfrec_fast.adapters.surprise import SurpriseSVD
 from cfrec_fast.models import file
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.graph.lightgcn import LightGCN
 from cfrec_fast.models.history.item_item import ItemItem
 
-WRAPPED: tuple[type[Model], ...] = (ImplicitALS, ImplicitBPR, SurpriseSVD, RecBoleBPR, RecBoleNeuMF, ItemItem)
+WRAPPED: tuple[type[Model], ...] = (
+    ImplicitALS,
+    ImplicitBPR,
+    SurpriseSVD,
+    RecBoleBPR,
+    RecBoleNeuMF,
+    ItemItem,
+    LightGCN,
+)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -4,6 +4,7 @@ from functools import singledispatch
 
 from cfrec_fast.counterfactual.additive import Additive, RankTwoRefit
 from cfrec_fast.counterfactual.base import Counterfactual
+from cfrec_fast.counterfactual.graph import Propagation
 from cfrec_fast.counterfactual.rescoring import Rescoring
 from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
 from cfrec_fast.counterfactual.vector.posterior import PosteriorRefit
@@ -13,6 +14,7 @@ from cfrec_fast.models.base import Model
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm import FM
 from cfrec_fast.models.factor.users import VectorBatch
+from cfrec_fast.models.graph.lightgcn import LightGCN
 from cfrec_fast.models.history.additive import AdditiveModel
 from cfrec_fast.models.history.ease import EASE
 from cfrec_fast.models.users import UserBatch
@@ -48,3 +50,4 @@ retrained.register(FM, PosteriorRefit)
 rescored.register(FM, lambda model, everyone: PosteriorRefit(model, everyone, "rescored"))
 retrained.register(EASE, RankTwoRefit)
 rescored.register(AdditiveModel, Additive)
+rescored.register(LightGCN, Propagation)
