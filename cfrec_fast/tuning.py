@@ -116,9 +116,6 @@ above the rounding of float32, and below the effect of any dropout."""
 NOISE_MARGIN = 4.0
 """A set must lead by this many times the largest difference seen: two scores, each off by twice as much."""
 
-# Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
-
-# LightGCN
 
 GRAPH_POOL = 48
 GRAPH_ROUNDS = 4
@@ -126,7 +123,7 @@ GRAPH_PREFIXES = ((0.5, 0), (0.75, 0), (1, -2), (1, -1), (1, 0), (1, 1), (1.25, 
 GRAPH_REACH = 0.5
 GRAPH_ROUNDING = 1e-5
 
-# Ordering a whole history
+# Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
 
 ORDERING_STAGES = 20
 """Twice as many gain 0.002 in POS."""
