@@ -123,6 +123,11 @@ GRAPH_PREFIXES = ((0.5, 0), (0.75, 0), (1, -2), (1, -1), (1, 0), (1, 1), (1.25, 
 GRAPH_REACH = 0.5
 GRAPH_ROUNDING = 1e-5
 
+# Reasons
+
+REASONS_ROUNDING = 10 * ROUNDING
+"""The relative lead of a decisive row of an item-item model. Subtracting rounds worse than a fresh sum."""
+
 # Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
 
 ORDERING_STAGES = 20

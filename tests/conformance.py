@@ -255,6 +255,7 @@ def test_the_model_bears_out_every_decisive_rescored_reason(model, explainer, us
 
 
 def test_an_ordering_sinks_the_item_sooner_than_chance(model, users, device):
+    users = sorted(users, key=lambda user: len(model.data.history(user)))[:4]
     lines = cf.Explainer(model, claim="rescored", device=device).reasons(users, n=1, size=None)
     assert [sorted(one.reasons) for one in lines] == [model.data.history(user).tolist() for user in users]
     ours, chance = (

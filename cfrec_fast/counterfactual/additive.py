@@ -10,6 +10,7 @@ from cfrec_fast.counterfactual.base import Counterfactual
 from cfrec_fast.counterfactual.goal import Found, Goal
 from cfrec_fast.models.history.additive import AdditiveBatch
 from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.signature import call
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
@@ -53,6 +54,26 @@ class Additive(Counterfactual):
         )
         answers.status.masked_fill_(proved & (answers.size == 0), Status.impossible)
         return Found(answers, answers.lead, smallest=proved)
+
+    def kernel_reasons(self, goal: Goal) -> tuple[Named, Stakes] | None:
+        assert isinstance(goal.users, AdditiveBatch)
+        if goal.users.matrix.is_sparse:
+            return None
+        users = self.start(goal.users)
+        named, stakes = (
+            Named.empty(users.spans, goal.k, goal.max_size),
+            Stakes.none(len(users), goal.k, users.device),
+        )
+        call(
+            "item_reasons",
+            **users.arguments(),
+            **named._asdict(),
+            **stakes._asdict(),
+            removable=goal.removable,
+            pool=goal.pool,
+            rounding=tuning.REASONS_ROUNDING,
+        )
+        return named, stakes
 
     def influence(self, users: AdditiveBatch, items: Tensor) -> Tensor:
         """Exact for each interaction alone."""

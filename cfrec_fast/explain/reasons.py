@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
 from cfrec_fast.counterfactual.base import Counterfactual
 from cfrec_fast.counterfactual.goal import Goal
 from cfrec_fast.data.interactions import Interactions
@@ -57,7 +58,7 @@ def find_reasons(
     question: Question, counterfactual: Counterfactual, size: int | None, caution: float
 ) -> Support:
     users, n = question.users, question.top_n or 1
-    pool, _ = users.top(counterfactual.pool_size(n), question.candidates)
+    pool, _ = users.top(max(counterfactual.pool_size(n), n + tuning.POOL_BEYOND_LIST), question.candidates)
     longest = max(1, int(users.spans.length.max())) if len(users) else 1
     goal = Goal(
         users, question.candidates, question.removable, pool, n, min(size or longest, longest), caution
@@ -90,15 +91,16 @@ def _support(goal: Goal, counterfactual: Counterfactual, whole: bool) -> Support
         sets, weights = order_histories(goal, counterfactual)
         return Support(items, sets, weights, _stakes(goal, counterfactual, sets))
     if found := counterfactual.kernel_reasons(goal):
-        named, stakes = found
-        return Support(items, named.sets, named.weights.flatten(), stakes)
+        named, (surplus, slots) = found
+        stakes = Stakes(surplus, goal.pool.gather(1, slots.long()))
+        return Support(items, named.sets, named.falls.flatten(), stakes)
     influence = counterfactual.influence(users, items)
     named = strongest(influence, users.spans, goal.removable, goal.k, goal.max_size)
     stakes = _stakes(goal, counterfactual, named.sets)
     if not influence.sum().isfinite():
         blocks = replace(users.spans, length=users.spans.length * goal.k)
         stakes.surplus[~blocks.sums(influence).isfinite()] = torch.nan
-    return Support(items, named.sets, named.weights.flatten(), stakes)
+    return Support(items, named.sets, named.falls.flatten(), stakes)
 
 
 def _stakes(goal: Goal, counterfactual: Counterfactual, sets: Lists) -> Stakes:

@@ -16,6 +16,7 @@ from cfrec_fast.ops.kernels import (
     ANSWERS,
     ANSWERS_RULE,
     LARGEST_COUNT,
+    REASONS,
     SPANS,
     SPANS_RULE,
     array,
@@ -190,6 +191,11 @@ define(
         "ranks": longs("B", written=True, optional=True),
     },
     [*_SCORER_RULES, _REMOVED_RULE, _NAMED_RULE],
+)
+define(
+    "item_reasons",
+    {**_SCORER, **REASONS, "pool": ints("B", "K", least=-1, below="n_items"), "rounding": float},
+    [*_SCORER_RULES, (lambda s: s["offsets"] is None, "weights must be dense")],
 )
 define(
     "item_influence",

@@ -303,14 +303,19 @@ define(
     },
     [*_PROBLEM_RULES, _REFIT_RULE, _SAMPLES_RULE],
 )
-_NAMED: Arguments = {
+_CHOSEN: Arguments = {
     "removable": flags(_interactions),
     "positions": ints("B", "N", "Z", written=True),
-    "weights": floats("B", "N", "Z", written=True),
+    "falls": floats("B", "N", "Z", written=True),
+}
+REASONS: Arguments = {
+    **_CHOSEN,
+    "surplus": floats("B", "N", written=True),
+    "entering": ints("B", "N", written=True),
 }
 define(
     "strongest",
-    {**SPANS, **_START, "influence": floats("I"), **_NAMED, "removable": flags("R")},
+    {**SPANS, **_START, "influence": floats("I"), **_CHOSEN, "removable": flags("R")},
     [
         (lambda s: s["N"] > 0 and fits(s["start"], s["length"], s["I"] // s["N"]), "influence is too short"),
         (lambda s: s["removable"] is None or SPANS_RULE[0](s), SPANS_RULE[1]),
@@ -329,9 +334,7 @@ define(
         **_PROBLEM,
         **_REFIT,
         **_ESTIMATE,
-        **_NAMED,
-        "surplus": floats("B", "N", written=True),
-        "entering": ints("B", "N", written=True),
+        **REASONS,
     },
     [
         *_PROBLEM_RULES,

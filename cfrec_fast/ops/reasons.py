@@ -12,7 +12,7 @@ from cfrec_fast.ops.spans import Lists, Spans
 class Named(NamedTuple):
     positions: Tensor
     """int32 [users, n, size]: in the history, strongest first, and −1 past the last."""
-    weights: Tensor
+    falls: Tensor
 
     @classmethod
     def empty(cls, histories: Spans, n: int, size: int) -> Self:
@@ -31,6 +31,7 @@ class Stakes(NamedTuple):
     surplus: Tensor
     """[users, n]: how far beyond the margin the item falls out of the list. NaN if the numbers broke down."""
     entering: Tensor
+    """An item that then passes it. A kernel gives its slot in the pool."""
 
     @classmethod
     def none(cls, users: int, n: int, device: torch.device) -> Self:

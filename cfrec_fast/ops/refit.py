@@ -60,7 +60,7 @@ class Refit:
         return answers, moved, surplus, change
 
     def reasons(self, problems: Problems, *, n: int, size: int, **goal: Any) -> tuple[Named, Stakes]:
-        """For quadratic problems. What enters is given as a slot of the pool."""
+        """For quadratic problems."""
         named = Named.empty(problems.spans, n, size)
         stakes = Stakes.none(len(problems), n, problems.device)
         call(

@@ -8,13 +8,13 @@ namespace cfrec::CFREC_LEVEL {
 struct Named {
   const uint8_t* removable;  // by interaction; null means all
   int32_t* positions;        // [users][n][size] in the history; past the last they stay as they were
-  float* weights;
+  float* falls;
   int n, size;
 
   explicit Named(const Arguments& args)
       : removable(args.pointer<uint8_t>("removable")),
         positions(args.pointer<int32_t>("positions")),
-        weights(args.pointer<float>("weights")),
+        falls(args.pointer<float>("falls")),
         n(args.size("positions", 1)),
         size(args.size("positions", 2)) {}
 
@@ -34,10 +34,40 @@ struct Named {
       if (!(best.value > 0.f)) return count;
       once(team, [&]() CF_LAMBDA {
         support[best.position] = 0.f, of(user, item)[count] = best.position;
-        weights[(user * n + item) * size + count] = best.value;
+        falls[(user * n + item) * size + count] = best.value;
       });
     }
     return size;
+  }
+};
+
+// By how much, beyond the margin, each item falls out of the first n of a pool without its reasons.
+struct Stakes {
+  const int32_t* pool;  // [users][capacity], best first; negative past a user's last
+  float* surplus;       // [users][n] like `entering`; NaN where the numbers broke down
+  int32_t* entering;    // the best slot beyond the list
+  int n, capacity;
+
+  explicit Stakes(const Arguments& args)
+      : pool(args.pointer<int32_t>("pool")),
+        surplus(args.pointer<float>("surplus")),
+        entering(args.pointer<int32_t>("entering")),
+        n(args.size("surplus", 1)),
+        capacity(args.size("pool", 1)) {}
+
+  CF_INLINE const int32_t* pool_of(int64_t user) const { return pool + user * capacity; }
+  CF_INLINE int pool_size(int64_t user) const {
+    int items = 0;
+    while (items < capacity && pool_of(user)[items] >= 0) ++items;
+    return items;
+  }
+
+  CF_INLINE void put(Team team, int64_t user, int item, const float* scores, int items, float beyond) const {
+    const Best next = arg_max(team, items, [&](int i) CF_LAMBDA {
+      return positions(i) < float(n) ? splat(-kInfinity) : before(i, items, load(scores + i), -kInfinity);
+    });
+    once(team,
+         [&]() CF_LAMBDA { surplus[user * n + item] = beyond, entering[user * n + item] = next.position; });
   }
 };
 
@@ -75,26 +105,16 @@ struct Strongest {
   }
 };
 
-// For quadratic problems, where one factorisation serves the whole list. It also says by how much, beyond
-// the margin, each item falls out of the first n of the pool without its reasons, and which slot enters.
+// For quadratic problems, where one factorisation serves the whole list.
 struct RefitReasons {
   static constexpr Occupancy kOccupancy{.teams = 4, .groups = 4};
   static constexpr bool kSharesWork = true;
 
   RefitSettings settings;
   Named named;
-  const int32_t* pool;
-  float* surplus;  // [users][n] like `entering`; NaN where the numbers broke down
-  int32_t* entering;
-  int pool_capacity;
+  Stakes stakes;
 
-  explicit RefitReasons(const Arguments& args)
-      : settings(args),
-        named(args),
-        pool(args.pointer<int32_t>("pool")),
-        surplus(args.pointer<float>("surplus")),
-        entering(args.pointer<int32_t>("entering")),
-        pool_capacity(args.size("pool", 1)) {}
+  explicit RefitReasons(const Arguments& args) : settings(args), named(args), stakes(args) {}
 
   Queue queue(const Arguments& args) const { return Queue::ragged(args); }
 
@@ -104,19 +124,16 @@ struct RefitReasons {
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
     return {scratch.take(length), scratch.take(length),
-            Estimate<true>(scratch, settings, length, pool_capacity, least(named.size, length))};
+            Estimate<true>(scratch, settings, length, stakes.capacity, least(named.size, length))};
   }
 
   CF_FUNCTION void run(Team team, Work& work, int64_t user) const {
     Estimate<true>& estimate = work.estimate;
     const LinearModel& linear = estimate.linear;
-    const int length = estimate.length, n = named.n;
-    const int32_t* own = pool + user * pool_capacity;
-    int items = pool_capacity;
-    while (items > 0 && own[items - 1] < 0) --items;
+    const int length = estimate.length, n = named.n, items = stakes.pool_size(user);
     if (items == 0 || length == 0) return;
-    if (!estimate.begin(team, user, own, items))
-      return each(team, n, [&](int item) CF_LAMBDA { surplus[user * n + item] = NAN; });
+    if (!estimate.begin(team, user, stakes.pool_of(user), items))
+      return each(team, n, [&](int item) CF_LAMBDA { stakes.surplus[user * n + item] = NAN; });
     named.mark_removable(team, work.open, settings.problem.begin[user], length);
 
     for (int item = 0; item < least(n, items); ++item) {
@@ -128,13 +145,7 @@ struct RefitReasons {
       if (count == 0 || count == length || items <= n) continue;
       for (int i = 0; i < count; ++i) estimate.toggle(team, named.of(user, item)[i], 1.f);
       const Verdict verdict = estimate.guess(team, Goal::push_out(items, item, n));
-      const Best next = arg_max(team, items, [&](int i) CF_LAMBDA {
-        return positions(i) < float(n) ? splat(-kInfinity)
-                                       : before(i, items, load(linear.scores() + i), -kInfinity);
-      });
-      once(team, [&]() CF_LAMBDA {
-        surplus[user * n + item] = verdict.surplus, entering[user * n + item] = next.position;
-      });
+      stakes.put(team, user, item, linear.scores(), items, verdict.surplus);
     }
   }
 };

@@ -1,4 +1,4 @@
-#include "core/reasons.h"
+#include "core/additive/reasons.h"
 
 #include "runner.h"
 
@@ -6,5 +6,6 @@ namespace cfrec::CFREC_LEVEL {
 
 CF_KERNEL(strongest) { run(Strongest(args)); }
 CF_KERNEL(refit_reasons) { run(RefitReasons(args)); }
+CF_KERNEL(item_reasons) { run(ItemReasons(args)); }
 
 }  // namespace cfrec::CFREC_LEVEL

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 
 import cfrec_fast as cf
 from cfrec_fast.errors import InputError
@@ -32,7 +33,8 @@ def check_against(lines, data, scores_with, n, liked):
         def without(positions, items=items, values=values):
             return scores_with(np.delete(items, positions), np.delete(values, positions))
 
-        falls = np.array([without([])[item] - without([j])[item] for j in range(len(items))])
+        whole = without([])
+        falls = np.array([whole[item] - without([j])[item] for j in range(len(items))])
         best = [j for j in np.argsort(-falls) if falls[j] > 0 and liked(values[j])][:3]
         assert one.reasons == data.item_ids[items[best]].tolist()
         np.testing.assert_allclose(one.weights, falls[best], rtol=2e-3, atol=1e-5)
@@ -50,11 +52,26 @@ def test_the_kernel_names_what_solving_again_names(model, backend):
     )
 
 
-def test_an_item_item_model_names_its_largest_terms(model, backend):
-    data, weights = model.data, np.random.default_rng(0).normal(size=(100, 100)).astype(np.float32)
-    explainer = cf.Explainer(cf.ItemItem.from_weights(data, weights), device=backend)
+@pytest.mark.parametrize("stored", [np.array, csr_array])
+def test_an_item_item_model_names_its_largest_terms(model, stored, backend):
+    data, weights = model.data, np.random.default_rng(0).exponential(size=(100, 100)).astype(np.float32)
+    explainer = cf.Explainer(cf.ItemItem.from_weights(data, stored(weights)), device=backend)
     lines = explainer.reasons(data.user_ids[:5], n=6, removable=lambda value: value != 4)
     check_against(lines, data, lambda items, values: values @ weights[items], 6, lambda value: value != 4)
+
+
+def test_ease_names_what_fitting_again_names(model, backend):
+    data, x = model.data, np.zeros((model.data.n_users, 100))
+    x[data.users, data.items] = 1
+    row = np.diff(data.offsets).argmin()
+
+    def refitted(items, values):
+        x[row] = np.isin(np.arange(100), items)
+        inverse = np.linalg.inv(x.T @ x + 20 * np.eye(100))
+        return -(x[row] @ inverse) / inverse.diagonal()
+
+    explainer = cf.Explainer(cf.EASE(20).fit(data, device="cpu"), device=backend)
+    check_against(explainer.reasons(data.user_ids[[row]], n=8), data, refitted, 8, lambda value: value > 3)
 
 
 def test_decisive_reasons_hold_under_retraining(model, explainer):

@@ -90,7 +90,7 @@ class VectorRefit(Counterfactual):
             or problems.sample_arguments["samples"] is not None
         ):
             return None
-        named, (surplus, slots) = self.refit.reasons(
+        return self.refit.reasons(
             problems,
             pool=goal.pool,
             n=goal.k,
@@ -99,7 +99,6 @@ class VectorRefit(Counterfactual):
             margins=self.margins(goal),
             overshoot=tuning.OVERSHOOT * min(goal.caution, 1.0),
         )
-        return named, Stakes(surplus, goal.pool.gather(1, slots.long()))
 
     def least_lead(self, goal: Goal, change: Tensor, size: Tensor) -> Tensor | float:
         base, share, share_of_one = self.margins(goal).T
