@@ -69,6 +69,7 @@ def item_item(device):
         explainer = cf.Explainer(model, k=3, max_size=3, device=device)
         explainer.explain()
         explainer.influence(3, [0, 1])
+        explainer.reasons(n=3)
         ask(explainer, data)
 
 

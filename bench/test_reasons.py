@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
@@ -79,3 +80,21 @@ def test_orderings(ours, report):
         report(Row(f"LXR: {name}", f"{found[name]:.3f}", target, met, f"SPINRec {peer:.3f}"))
     for name in ("INS", "NEG@20"):
         report(Row(f"LXR: {name}", f"{found[name]:.3f}", "", True))
+
+
+def test_stop_showing_me_this(report):
+    """The guide's recipe, for the first item of 50 users. Each gets a model trained afresh from the start."""
+    data = dataset("ml-latest-small")
+    model = cf.MF().fit(data)
+    why = cf.Explainer(model).explain(some_users(data, 50), top_n=20)
+    found, verdicts = why[why.sizes > 0], []
+    for one in found:
+        refitted = cf.MF(**model.settings).fit(data.without(one.user, one.removed))
+        top = refitted.recommend(one.user, 10, candidates=np.setdiff1d(data.item_ids, one.removed)).items
+        is_back = np.isin(one.removed, refitted.recommend(one.user, 10).items).any()
+        verdicts.append((one.item not in top, is_back, is_back and one.resurfaces, one.resurfaces))
+    gone, back, foretold, flagged = np.sum(verdicts, 0)
+    check = f"MF: out of the top 10 after deleting a median of {np.median(found.sizes):g}"
+    report(at_least(check, gone / len(found), 0.9, share_explained(why)))
+    check = "MF: a deleted item is back in an unfiltered top 10; flagged; both"
+    report(Row(check, f"{back}; {flagged}; {foretold} of {len(found)}", "", True))

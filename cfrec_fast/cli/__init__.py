@@ -11,7 +11,9 @@ from cfrec_fast import __version__
 from cfrec_fast.cli import terminal
 from cfrec_fast.cli.demo import demo
 from cfrec_fast.cli.explain import explain
+from cfrec_fast.cli.history import history
 from cfrec_fast.cli.info import info
+from cfrec_fast.cli.recommend import recommend
 from cfrec_fast.cli.report import report
 from cfrec_fast.cli.reproduce import reproduce
 from cfrec_fast.cli.train import TrainCommand, train
@@ -29,7 +31,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command(cls=TrainCommand)(train)
 app.command(context_settings={"allow_extra_args": True})(explain)
-for command in (what_if, verify, report, reproduce, info):
+for command in (recommend, history, what_if, verify, report, reproduce, info):
     app.command()(command)
 
 

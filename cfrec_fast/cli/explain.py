@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,17 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from cfrec_fast.cli import terminal
-from cfrec_fast.cli.options import AsJson, Candidates, Device, Scheduler, Titles, as_options
-from cfrec_fast.cli.outputs import check_output
+from cfrec_fast.cli.options import AsJson, Candidates, Claim, Device, Scheduler, ShardSize, Titles
+from cfrec_fast.cli.outputs import check_output, is_folder, print_results
 from cfrec_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from cfrec_fast.data.interactions import Interactions
     from cfrec_fast.models.base import Model
-    from cfrec_fast.results.explanations import Explanations
 
 QUESTION, SEARCH = "The question", "The search"
-_SHOWN_OF_ALL = 10
 
 
 def _asks(help: str, metavar: str) -> Any:
@@ -54,6 +50,7 @@ def explain(
     removable: Annotated[list[str] | None, _asks("Only these items may be named.", "ITEMS")] = None,
     min_rating: Annotated[float | None, _asks("Name only liked items: rated at least this.", "R")] = None,
     candidates: Candidates = None,
+    claim: Claim = None,
     method: Annotated[str, _tunes("refit, or one of the paper's: accent, fia or db-fm.")] = "refit",
     k: Annotated[int, _tunes("The replacement is one of the top K.", "-k", "--k")] = 5,
     max_size: Annotated[int | None, _tunes("The largest set; for refit, 50 by default.")] = None,
@@ -64,7 +61,7 @@ def explain(
     certify: Annotated[bool, _tunes("Check each set by retraining, and repair it.", "--certify")] = False,
     device: Device = "auto",
     scheduler: Scheduler = None,
-    shard_size: Annotated[int | None, Option(help="Users per shard of a folder or a cluster.")] = None,
+    shard_size: ShardSize = None,
     as_json: AsJson = False,
 ) -> None:
     """Tell which of a user's interactions are behind a recommendation.
@@ -74,16 +71,15 @@ def explain(
     """
     if context.args and not user:
         raise InputError(f"Unexpected argument {context.args[0]!r}. Name users with --user.")
-    if removable and min_rating is not None:
-        raise InputError("Give --removable or --min-rating, not both.")
     users = [*(user or ()), *context.args]  # --user 1 2 3
-    to_folder = output is not None and _is_folder(output)
+    to_folder = output is not None and is_folder(output)
     if output is not None:
         inputs = source, items, histories, *users, *(removable or ()), *(candidates or ())
         check_output(Path(output), *inputs, directory=to_folder)
 
     import cfrec_fast as cf
-    from cfrec_fast.cli.id_lists import item_list, one_item, user_list
+    from cfrec_fast.cli.id_lists import item_list, one_item, removable_items, user_list
+    from cfrec_fast.cli.inputs import read_histories, read_ratings
     from cfrec_fast.cli.train import default_model, fit, new_model
     from cfrec_fast.cluster import connect
     from cfrec_fast.results.writing import format_of
@@ -93,21 +89,23 @@ def explain(
 
     with connect(scheduler) as client:
         model = _load(source, items) if _is_model(source) else None
-        data = model.data if model else _read(source, items=items)
-        folded = None if histories is None else _read(histories, kind=data.kind)
-        liked = None if min_rating is None else lambda rating: rating >= min_rating
+        data = model.data if model else read_ratings(source, items=items)
+        folded = read_histories(histories, data)
         question: dict[str, Any] = {
-            "users": user_list((data if folded is None else folded).user_ids, users) if users else None,
+            "users": user_list((data if folded is None else folded).user_ids, users, strangers=True)
+            if users
+            else None,
             "item": None if item is None else one_item(data, item),
             "top_n": top_n,
             "target": None if target is None else one_item(data, target),
             "histories": folded,
-            "removable": item_list(data, removable) if removable else liked,
+            "removable": removable_items(data, removable, min_rating),
             "candidates": item_list(data, candidates) if candidates else None,
             "certify": certify,
         }
         model = model or fit(new_model(default_model(data.kind), {}), data, device)
         settings: dict[str, Any] = {
+            "claim": claim,
             "k": k,
             "max_size": max_size,
             "margin": margin,
@@ -126,7 +124,7 @@ def explain(
         else:
             why = cf.explain_in_shards(explainer, client=client, shard_size=shard_size, **question)
     if output is None:
-        _print(why, as_json, briefly=not users and terminal.is_interactive())
+        print_results(why, as_json, everyone=not users)
     else:
         why.write(output)
         terminal.say(f"{why.summary()} Wrote {output} in {time.perf_counter() - start:.1f} s.")
@@ -150,33 +148,3 @@ def _load(path: Path, titles: Path | None) -> Model:
     if titles is None:
         return model
     return model.adopt(read_interactions(model.data, items=titles), model.weights)
-
-
-def _read(path: Path, **options: Any) -> Interactions:
-    from cfrec_fast.cli.train import read
-
-    try:
-        return read(path, **options)
-    except InputError as error:
-        if as_options(str(error)) == str(error):
-            raise
-        raise InputError(
-            f"{error} Only cfrec train has such options; train first, or mend the file."
-        ) from error
-
-
-def _is_folder(output: str) -> bool:
-    return output.endswith("/") or not Path(output).suffix or Path(output).is_dir()
-
-
-def _print(why: Explanations, as_json: bool, briefly: bool) -> None:
-    from cfrec_fast.results.writing import json_lines
-
-    if as_json:
-        sys.stdout.writelines(json_lines(why.table))
-        return
-    briefly = briefly and len(why) > _SHOWN_OF_ALL
-    terminal.show((why[:_SHOWN_OF_ALL] if briefly else why).lines(outline=terminal.is_interactive()))
-    if len(why) > 1:
-        rest = f" The first {_SHOWN_OF_ALL} are shown: choose with --user, or keep all with -o why.csv."
-        terminal.say(f"{why.summary()}{rest * briefly}")

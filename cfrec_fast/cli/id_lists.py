@@ -16,8 +16,11 @@ from cfrec_fast.data.readers.titles import find_ids
 from cfrec_fast.errors import InputError
 
 
-def user_list(known: np.ndarray, given: Iterable[str]) -> np.ndarray:
+def user_list(known: np.ndarray, given: Iterable[str], *, strangers: bool = False) -> Any:
+    """With `strangers`, unknown users stay in the list, for a batch that gives them a row."""
     named = [user for text in given for user in _expand(known, text, "user")]
+    if strangers and (ids.find(known, named, "user") < 0).any():
+        return list(map(str, named))
     return known[ids.rows_of(known, named, "user")]
 
 
@@ -27,6 +30,14 @@ def item_list(data: Interactions, given: Iterable[str]) -> np.ndarray:
         titled = _by_title(data, text)
         named += _expand(data.item_ids, text, "item") if titled is None else [titled]
     return data.item_ids[data.item_rows(named)]
+
+
+def removable_items(data: Interactions, given: list[str] | None, min_rating: float | None) -> Any:
+    if given and min_rating is not None:
+        raise InputError("Give --removable or --min-rating, not both.")
+    if min_rating is not None:
+        return lambda rating: rating >= min_rating
+    return item_list(data, given) if given else None
 
 
 def one_item(data: Interactions, text: str) -> Any:

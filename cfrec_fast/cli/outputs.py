@@ -1,9 +1,18 @@
-"""Checks on an output path, made before the long work."""
+"""Where results go: a path, which is checked before the long work, or standard output."""
 
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
+from cfrec_fast.cli import terminal
 from cfrec_fast.errors import InputError
+
+SHOWN_OF_ALL = 10
+
+
+def is_folder(output: str) -> bool:
+    return output.endswith("/") or not Path(output).suffix or Path(output).is_dir()
 
 
 def check_output(output: Path, *inputs: Path | str | None, directory: bool = False) -> None:
@@ -27,3 +36,17 @@ def check_output(output: Path, *inputs: Path | str | None, directory: bool = Fal
         raise InputError(f"Cannot write {output}: the folder {folder} does not exist.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write {output}: the folder {folder} is read-only.")
+
+
+def print_results(results: Any, as_json: bool, *, everyone: bool) -> None:
+    """A terminal gets only the start of a run over `everyone`."""
+    from cfrec_fast.results.writing import json_lines
+
+    if as_json:
+        sys.stdout.writelines(json_lines(results.table))
+        return
+    briefly = everyone and terminal.is_interactive() and len(results) > SHOWN_OF_ALL
+    terminal.show((results[:SHOWN_OF_ALL] if briefly else results).lines(outline=terminal.is_interactive()))
+    if len(results) > 1:
+        rest = f" The first {SHOWN_OF_ALL} are shown: choose with --user, or keep all with -o why.csv."
+        terminal.say(f"{results.summary()}{rest * briefly}")

@@ -96,7 +96,7 @@ def show(lines: Iterable[str]) -> None:
         if is_interactive():
             text = Text(line)
             text.highlight_regex(r'"[^"]*"', "cyan")
-            text.highlight_regex(r"^User [^:]*:|Without (it|them):", "bold")
+            text.highlight_regex(r"^User [^:]*:", "bold")
             _out.print(text)
         else:
             print(line)

@@ -1,10 +1,10 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from cfrec_fast.cli import terminal
-from cfrec_fast.cli.options import AsJson, Candidates, Device, ModelPath
+from cfrec_fast.cli.options import AsJson, Candidates, Claim, Device, Histories, ModelPath
 
 _FOLLOWED = 100  # How far down the present list an item's rank is looked up.
 
@@ -17,21 +17,25 @@ def what_if(
     ],
     n: Annotated[int, Option("-n", "--n", help="The length of the list.")] = 10,
     candidates: Candidates = None,
+    histories: Histories = None,
+    claim: Claim = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Show what a user would be recommended without some of their interactions."""
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list
+    from cfrec_fast.cli.inputs import read_histories
     from cfrec_fast.results.narrator import Narrator
     from cfrec_fast.results.text import listed
 
     model = cf.load(model_path)
     removed = item_list(model.data, without).tolist()
     allowed = item_list(model.data, candidates) if candidates else None
-    explainer = cf.Explainer(model, device=device)
-    items, scores = (part.tolist() for part in explainer.what_if(user, removed, n=n, candidates=allowed))
-    now = explainer.what_if(user, [], n=max(n, _FOLLOWED), candidates=allowed)[0].tolist()
+    explainer = cf.Explainer(model, claim=claim, device=device)
+    asked: dict[str, Any] = {"candidates": allowed, "histories": read_histories(histories, model.data)}
+    items, scores = (part.tolist() for part in explainer.what_if(user, removed, n=n, **asked))
+    now = explainer.what_if(user, [], n=max(n, _FOLLOWED), **asked)[0].tolist()
     ranks = {item: rank for rank, item in enumerate(now, start=1)}
     rows = list(enumerate(zip(items, scores, strict=True), start=1))
     if as_json:

@@ -129,6 +129,13 @@ class Interactions:
         kept = np.flatnonzero(mask)
         return self._take(kept, offsets=kept.searchsorted(self.offsets).astype(np.int64))
 
+    def without(self, user: Any, items: Any) -> Self:
+        """The same data with these interactions of one user deleted. Users and items stay."""
+        (row,), kept = self.user_rows([user]), np.ones(len(self), bool)
+        own = slice(*self.offsets[row : row + 2])
+        kept[own] = ~np.isin(self.items[own], self.item_rows(items))
+        return self.select(kept)
+
     def of_users(self, users: Any) -> Self:
         """These users alone, with all items."""
         rows = np.unique(self.user_rows(users))

@@ -21,10 +21,11 @@ from cfrec_fast.models.base import Model, trained
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.models.users import Candidates, UserBatch
 from cfrec_fast.ops.native import Device, choose_device
-from cfrec_fast.ops.spans import Lists, Spans
+from cfrec_fast.ops.spans import Lists, Spans, pieces
 from cfrec_fast.results.orderings import read_orderings
 
 BINS = 10
+_INTERACTIONS_AT_ONCE = 1 << 18
 _SHOWN_RANKS = (5, 10, 20)
 
 
@@ -128,27 +129,24 @@ def fidelity(
 
 
 def _curves(users: UserBatch, candidates: Candidates, targets: Tensor, places: Tensor) -> list[Tensor]:
-    lengths, histories = users.spans.length, Spans.packed(users.spans.length)
-    owners = histories.owners()
-    from_the_end = lengths[owners] - 1 - places
-    curves: list[list[Tensor]] = [[], [], [], []]
-    for step in range(BINS + 1):
-        progress.report("Removing", step, BINS + 1)
-        cut = (step * (lengths // BINS) + (lengths % BINS).clamp(max=step))[owners]
-        first, last, others = (
-            users.without(Lists.of_mask(gone, histories))
-            for gone in (places < cut, from_the_end < cut, places >= cut)
-        )
-        seen = (
-            first.ranks(targets, candidates),
-            first.scores(targets[:, None])[:, 0],
-            last.ranks(targets, candidates),
-            others.scores(targets[:, None])[:, 0],
-        )
-        for curve, values in zip(curves, seen, strict=True):
-            curve.append(values)
-    progress.report("Removing", BINS + 1, BINS + 1)
-    ranks, scores, reverse_ranks, inserted = (torch.stack(curve, 1) for curve in curves)
+    """Each user occurs three times for each step: without the first bins, the last ones, and the others."""
+    histories, each, found = Spans.packed(users.spans.length), 3 * (BINS + 1), []
+    copies = torch.arange(len(users) * each, device=users.device)
+    costs = users.spans.length + (0 if candidates.own is None else candidates.own.length)
+    for own in pieces(costs[copies // each], _INTERACTIONS_AT_ONCE):
+        progress.report("Removing", int(own[0]), len(copies))
+        user, way, step = own // each, own % each // (BINS + 1), own % (BINS + 1)
+        spans = histories[user]
+        cut = step * (spans.length // BINS) + (spans.length % BINS).minimum(step)
+        low = torch.where(way == 0, 0, torch.where(way == 1, spans.length - cut, cut))
+        high, owners, place = cut.where(way == 0, spans.length), spans.owners(), places[spans.indices()]
+        gone = (place >= low[owners]) & (place < high[owners])
+        after = users[user].without(Lists.of_mask(gone, Spans.packed(spans.length)))
+        found.append((after.ranks(targets[user], candidates[user]), after.scores(targets[user, None])))
+    progress.report("Removing", len(copies), len(copies))
+    (ranks, reverse_ranks, _), (scores, _, inserted) = (
+        torch.cat(parts).view(-1, 3, BINS + 1).unbind(1) for parts in zip(*found, strict=True)
+    )
     if not ((ranks > 0).all() and (reverse_ranks > 0).all() and (scores + inserted).isfinite().all()):
         raise InputError(
             "The model gives no finite score for some shortened histories. Fidelity goes down to the empty "

@@ -143,6 +143,13 @@ class Reasons(Results[Reason]):
         summary.add(self)
         return summary
 
+    def _labels(self) -> list[str]:
+        ranks = self.table["rank"].to_pylist()
+        return [
+            f"{user}, number {rank}" if rank else user
+            for user, rank in zip(super()._labels(), ranks, strict=True)
+        ]
+
     def to_explanations(self) -> Explanations:
         """The decisive rows, each as the claim that its item leaves the list. `verify` checks these."""
         table = self.table.filter(self.table["decisive"])

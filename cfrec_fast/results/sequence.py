@@ -208,8 +208,11 @@ class Results(Sequence[Row]):
         """Each row's user and sentence. With `outline`, a long set gets a line for each member."""
         for part in self._parts(ROWS_AT_ONCE):
             texts = part.sentences(outline=outline).to_pylist()
-            for user, text in zip(part.table["user"].to_pylist(), texts, strict=True):
-                yield from f"User {printable(user)}: {text}".split("\n")
+            for label, text in zip(part._labels(), texts, strict=True):
+                yield from f"User {printable(label)}: {text}".split("\n")
+
+    def _labels(self) -> list[Any]:
+        return self.table["user"].to_pylist()
 
     def complete(self) -> pa.Table:
         """The table with every column, also those that are absent."""

@@ -237,3 +237,63 @@ def test_titles_stay_text(cfrec, model, model_file, tmp_path, monkeypatch, is_te
 )
 def test_messages_name_options_and_not_keywords(message, translated):
     assert as_options(message) == translated
+
+
+def json_rows(run):
+    return [json.loads(line) for line in run.out.splitlines()]
+
+
+def test_history(cfrec, model, model_file):
+    user = model.data.user_ids[3].item()
+    rows = json_rows(cfrec("history", model_file, "--user", user, "--json"))
+    expected = [row for row in model.data.to_arrow().to_pylist() if row["user"] == user]
+    assert {row["item"]: row["value"] for row in rows} == {row["item"]: row["rating"] for row in expected}
+    lines = cfrec("history", model_file, "--user", user).out.splitlines()
+    assert len(lines) == len(rows) + 2 and model.data.title(rows[0]["item"]) in lines[2]
+    assert "Unknown user" in cfrec("history", model_file, "--user", 10**6, status=2).err
+
+
+def test_recommend(cfrec, model, model_file):
+    users, few = model.data.user_ids[:2], model.data.item_ids[:4]
+    rows = json_rows(cfrec("recommend", model_file, "--user", f"{users[0]},{users[1]}", "-n", 3, "--json"))
+    assert [row["item"] for row in rows] == model.recommend(users, 3).items.ravel().tolist()
+    assert model.data.title(rows[0]["item"]) in cfrec("recommend", model_file).out.splitlines()[0]
+    cfrec("recommend", model_file, "--candidates", ",".join(map(str, few)), "-o", "lists.csv")
+    listed = [item for item in model.recommend(candidates=few).items.ravel() if item is not None]
+    assert pyarrow.csv.read_csv("lists.csv")["item"].to_pylist() == listed
+    for bad in (["--min-rating", 4], ["--reasons", 0], ["--reasons", "few"], ["-o", model_file]):
+        cfrec("recommend", model_file, *bad, status=2)
+
+
+def test_reasons_and_their_verdicts(cfrec, model, model_file):
+    user, explainer = model.data.user_ids[0], cf.Explainer(model, claim="rescored")
+    options = "recommend", model_file, "--reasons", 3, "--claim", "rescored"
+    expected = explainer.reasons([str(user), "nobody"])
+    assert cfrec(*options, "--user", f"{user},nobody").out.splitlines() == list(expected.lines())
+    for output in ("lines.csv", "folder"):
+        assert "with reasons" in cfrec(*options, "-o", output).err
+        assert cf.read_reasons(output) == explainer.reasons()
+    assert cfrec("verify", model_file, "folder", "--sample", 5, "--each").out.count(": holds. ") == 5
+    (row,) = json_rows(cfrec("recommend", model_file, "--user", user, "-n", 1, "--reasons", "all", "--json"))
+    assert sorted(row["reasons"]) == model.data.history(user).tolist()
+
+
+def test_a_verdict_for_each_user(cfrec, model, model_file):
+    why = cf.random_sets(model, cf.Explainer(model).explain(model.data.user_ids[:4]))
+    why.write("why.parquet")
+    rows = json_rows(cfrec("verify", model_file, "why.parquet", "--each", "--json"))
+    assert [(row["user"], row["holds"]) for row in rows] == list(
+        zip(*map(vars(cf.verify(model, why)).get, ("users", "holds")), strict=True)
+    )
+    assert "fails, as the item stays" in cfrec("verify", model_file, "why.parquet", "--each").out
+
+
+def test_the_claim_can_be_chosen(cfrec, model, model_file):
+    user, explainer = model.data.user_ids[0], cf.Explainer(model, claim="rescored")
+    one, stranger = asked(cfrec, model_file, "--user", user, 10**6, "--claim", "rescored")
+    assert (one.claim, one.removed) == ("rescored", explainer.explain([user])[0].removed)
+    assert stranger.cause == "unknown_user"
+    without = "--without", ",".join(map(str, one.removed))
+    rows = json_rows(cfrec("what-if", model_file, "--user", user, *without, "--claim", "rescored", "--json"))
+    assert [row["score"] for row in rows] == explainer.what_if(user, one.removed).scores.tolist()
+    assert "retrained" in cfrec("explain", model_file, "--claim", "true", status=2).err

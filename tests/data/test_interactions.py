@@ -125,3 +125,9 @@ def test_refuses_damaged_arrays(data, name, array):
     arrays[name] = array
     with pytest.raises(ModelFileError, match="damaged"):
         Interactions.from_stored({key: value for key, value in arrays.items() if value is not None}, metadata)
+
+
+def test_deleting_some_interactions_of_one_user():
+    data = Interactions.from_arrays(["a", "a", "b", "a"], [7, 8, 7, 9], [1, 2, 3, 4]).without("a", [7, 9])
+    assert (data.history("a").tolist(), data.history("b").tolist()) == ([8], [7])
+    assert (data.values.tolist(), data.item_ids.tolist()) == ([2, 3], [7, 8, 9])
