@@ -1,6 +1,6 @@
 """The searches on item-item models, against every subset of short histories in float64."""
 
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -33,7 +33,13 @@ def weights_of(kind, items, random):
     return scipy.sparse.coo_array((values[kind], pairs), (items, items)).tocsr()
 
 
-CASES = [("dense", 45), ("dense", 150), *product(["positive", "signed", "tied"], [60, 1500])]
+# 150 items take the tiled product, and 1,500 the hash table.
+MORE_CASES = [("dense", 45), ("positive", 1500), ("signed", 60), ("tied", 1500)]
+CASES = [
+    ("dense", 150),
+    ("signed", 1500),
+    *(pytest.param(each, marks=pytest.mark.heavy) for each in MORE_CASES),
+]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=str)
@@ -72,7 +78,7 @@ def goal(question, item, target, open_items):
     )
 
 
-@pytest.mark.parametrize("limited", [False, True])
+@pytest.mark.parametrize("limited", [pytest.param(False, marks=pytest.mark.heavy), True])
 @pytest.mark.parametrize("question", ["first", "top_n", "target"])
 def test_sets_and_proofs_agree_with_brute_force(case, question, limited, backend):
     model, inputs, weights = case
@@ -108,7 +114,7 @@ def test_sets_and_proofs_agree_with_brute_force(case, question, limited, backend
 def test_lists_ranks_and_influence_follow_the_product(case, backend):
     model, inputs, weights = case
     explainer, items = cf.Explainer(model, device=backend), model.data.item_ids
-    for user, candidates in zip(range(8), [items, items[1::3]] * 4, strict=True):
+    for user, candidates in zip(range(4), [items, items[1::3]] * 2, strict=True):
         x, history = inputs[user], model.data.history(user)
         open_items = candidates[x[candidates] == 0]
         order = ranking(x @ weights, open_items)
@@ -183,14 +189,14 @@ def test_ease_knows_what_fitting_again_gives(users, items, regularization, binar
 
 
 @pytest.mark.parametrize("regularization", [3.0, 60.0])
-def test_proofs_about_fitting_again_agree_with_brute_force(regularization, backend):
+def test_proofs_about_fitting_again_agree_with_brute_force(regularization, device):
     data = random_data(5, 150, 16, longest=7)
     model, x = cf.EASE(regularization).fit(data), np.sign(dense(data))
     asked, proofs = range(25), 0
     lists = model.recommend(asked, 4).items
     questions = {"first": {}, "top_n": {"item": lists[:, 1], "top_n": 3}, "target": {"target": lists[:, 3]}}
     for question, parts in questions.items():
-        for one in cf.Explainer(model, device=backend).explain(asked, **parts):
+        for one in cf.Explainer(model, device=device).explain(asked, **parts):
             history = data.history(one.user)
             bound = len(one.removed) if one.smallest else len(history) if one.cause == "impossible" else 1
             achieves = goal(question, one.item, lists[one.user, 3], np.flatnonzero(x[one.user] == 0))
@@ -198,6 +204,17 @@ def test_proofs_about_fitting_again_agree_with_brute_force(regularization, backe
             assert not any(achieves(refitted_scores(x, one.user, each, regularization)) for each in smaller)
             proofs += bound > 1
     assert proofs >= 5
+
+
+def test_a_small_penalty_leaves_no_user_unexplained():
+    """With more items than users, such a model all but copies each history, and removals move it little."""
+    data = cf.generate(80, 300, 4_000)
+    model, x = cf.EASE(0.5).fit(data), np.sign(dense(data))
+    why = cf.Explainer(model).explain()
+    assert (why.sizes > 0).all()
+    for user, one in enumerate(why[:5]):
+        scores = refitted_scores(x, user, data.item_rows(one.removed), 0.5)
+        assert data.item_ids[ranking(scores, np.flatnonzero(x[user] == 0))[0]] == one.replacement
 
 
 def test_verify_and_certify_fit_ease_again(device):

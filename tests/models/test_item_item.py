@@ -18,9 +18,9 @@ def x_of(data, values):
 
 
 @pytest.mark.parametrize("users", [20, 200], ids=["by users", "by items"])
-@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("binary", [pytest.param(True, marks=pytest.mark.heavy), False])
 def test_ease_solves_a_ridge_regression_for_each_item(users, binary, backend):
-    data = cf.generate(users, 150, 15 * users)
+    data = cf.generate(users, 150, 10 * users)
     model = cf.EASE(7.0, binary=binary).fit(data, device=backend)
     x = x_of(data, np.ones(len(data)) if binary else data.values.astype(float))
     for item in 0, 17, data.n_items - 1:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from threading import Lock
 from typing import Any, Self
 
 import torch
@@ -19,6 +20,7 @@ from cfrec_fast.ops.native import Device, choose_device
 
 _BYTES_PER_PAIR = 12  # the inverse in float64, and the weights
 _COLUMNS_AT_ONCE = 128
+_ONE_AT_A_TIME = Lock()  # each refit uses all threads, and may take much of the memory
 _LEAST_PENALTY = 1e-9  # of the largest entry of XᵀX: float64 then leaves the digits of a float32
 
 
@@ -63,7 +65,10 @@ class EASE(AdditiveModel):
         rows, regularization = Rows.of(self.data, device), self.regularization or 0.0
 
         def run(dropped: Tensor) -> Iterator[Weights]:
-            return (_solve(rows, self._inputs(rows) * ~each, regularization) for each in dropped)
+            for mask in dropped:
+                with _ONE_AT_A_TIME:
+                    weights = _solve(rows, self._inputs(rows) * ~mask, regularization)
+                yield weights
 
         return Retrainer(run, bytes_each=_BYTES_PER_PAIR * self.data.n_items**2)
 

@@ -162,14 +162,16 @@ struct ItemSearch {
 
   // gain ← what each removal adds to the lead that has to rise.
   CF_INLINE Lead gains(Team team, const User& user, int rival, float* gain) const {
-    const float scale = most(effects(team, user, rival, gain).scale, user.focused.scale);
+    const Column other = effects(team, user, rival, gain);
+    const float scale = most(other.scale, user.focused.scale);
+    const float top = most(most(other.score, -other.score), most(user.focused.score, -user.focused.score));
     const float sign = targeted ? -1.f : 1.f;
     each_lanes(team, user.count,
                [&](int h) CF_LAMBDA { store(gain + h, sign * (load(user.of_focus + h) - load(gain + h))); });
     const float gap = sum(team, user.count, [&](int h) CF_LAMBDA { return load(gain + h); });
     each_lanes(team, user.count,
                [&](int h) CF_LAMBDA { store(gain + h, load(gain + h) * load(user.open + h)); });
-    const float margin = scale * (rounding + bend * largest_diagonal * scale * scale / user.keep);
+    const float margin = scale * rounding + bend * largest_diagonal * top * top * top / user.keep;
     return {rival, -gap - margin, 2 * margin + user.doubt};
   }
 
