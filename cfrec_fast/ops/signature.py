@@ -48,7 +48,8 @@ def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     version = None if tensor.is_inference() else tensor._version
     known = tensor.__dict__.get("_cfrec_range")
     if known is None or version is None or known[0] != version:
-        known = tensor.__dict__["_cfrec_range"] = (version, tuple(map(int, torch.aminmax(tensor))))
+        low, high = map(int, torch.aminmax(tensor))
+        known = tensor.__dict__["_cfrec_range"] = (version, (low, high))
     return known[1]
 
 

@@ -108,13 +108,15 @@ struct Leverage : BlockKernel {
     float pinned = 0.f;
     const auto finish = [&](int done) CF_LAMBDA {
       const Matrix jacobian = rows.columns.jacobian();
+      const int32_t* to = destination + problem.begin[index] * problem.per + done;
       pinned += sum(team, rows.count, [&](int r) CF_LAMBDA {
+        for (int i = r; Team::kSerial && i < least(r + kLanes, rows.count); ++i)
+          prefetch(item_leverage + to[i]);
         const Lanes leverage = work.block.whiten(jacobian, jacobian, r);
         const Lanes share = load(rows.bend + r) * leverage;
         store(rows.slope + r, leverage / larger(1.f - share, splat(1e-3f)));
         return share;
       });
-      const int32_t* to = destination + problem.begin[index] * problem.per + done;
       each(team, rows.count, [&](int r) CF_LAMBDA { item_leverage[to[r]] = rows.slope[r]; });
     };
     if (count <= rows.capacity) {

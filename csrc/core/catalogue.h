@@ -17,7 +17,7 @@ struct TopItems {
   static constexpr int kUsers = Team::kScanUsers;
   static constexpr int kBlock = 32;
   static constexpr int kStrip = kPack * kLanes;
-  static constexpr int kUserTile = least(16 * kPack <= kAccumulators ? 16 : 8, kLanes);
+  static constexpr int kUserTile = 8;
   static constexpr float kRounding = 1e-4f;
   using Strip = Pack<kPack>;
 
@@ -53,10 +53,8 @@ struct TopItems {
 
   struct Work {
     float* threshold;  // each user's k-th best score so far
-    float *centre_score, *excess, *vector;
-    Matrix linear;  // a user per column
-    Matrix lifted;  // a user per row
-    Matrix direct;  // one tile's scores before the network's share
+    float *centre_score, *excess;
+    Matrix vectors, lifted;  // a user per row
     // Lists start one lane group in, behind +∞. Places are exact as floats: the limit is 2²⁴ items.
     Matrix best, places;
     Matrix hidden;
@@ -67,10 +65,8 @@ struct TopItems {
     return {scratch.take(kUsers + kLanes),
             scratch.take(kUsers + kLanes),
             scratch.take(kUsers + kLanes),
-            scratch.take(head.size),
-            Matrix{scratch.take(head.linear * kUsers), kUsers},
+            Matrix{scratch.take(kUsers * head.size + kLanes), head.size},
             scratch.matrix(kUsers, head.first),
-            scratch.matrix(head.first ? kUserTile : 0, kStrip),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(head.network.depth > 2 ? head.network.units : 0, kStrip),
@@ -81,10 +77,14 @@ struct TopItems {
     const int64_t first_user = task * kUsers;
     const int count = least<int64_t>(kUsers, users - first_user);
     prepare(team, work, first_user, count);
-    bool any = true;
-    for (int place = 0; any && place < blocks * kBlock; place += kStrip) {
-      any = false;
-      for (int user = 0; user < count; user += kUserTile) any |= scan_tile(work, user, place);
+    for (int place = 0; place < blocks * kBlock; place += kStrip) {
+      uint64_t open = still_open(work, count, place);
+      if (!open) break;
+      while (open) {
+        const uint64_t past_one = open & (open - 1);
+        open = past_one & (past_one - 1) ? scan_tile<kUserTile>(work, open, place)
+                                         : scan_tile<2>(work, open, place);
+      }
     }
     each(team, count * k, [&](int i) CF_LAMBDA {
       const int user = i / k, at = kLanes + i % k;
@@ -97,15 +97,14 @@ struct TopItems {
  private:
   CF_INLINE void prepare(Team team, const Work& work, int64_t first_user, int count) const {
     each(team, count * blocks, [&](int i) CF_LAMBDA { work.seen[i] = 0; });
-    each(team, round_up(count, kUserTile), [&](int user) CF_LAMBDA {
+    each(team, whole_lanes(count), [&](int user) CF_LAMBDA {
       work.threshold[user] = user < count ? -kInfinity : kInfinity;
       work.centre_score[user] = work.excess[user] = 0.f;
-      for (int i = 0; user >= count && i < head.linear; ++i) work.linear[i][user] = 0.f;
     });
+    copy(team, work.vectors[0], vectors + first_user * head.size, count * head.size);
+    fill(team, work.vectors[count], 1, 0.f);
     for (int user = 0; user < count; ++user) {
-      copy(team, work.vector, vectors + (first_user + user) * head.size, head.size);
-      each(team, head.linear, [&](int i) CF_LAMBDA { work.linear[i][user] = work.vector[i]; });
-      head.lift_vector(team, work.vector, work.lifted[user]);
+      head.lift_vector(team, work.vectors[user], work.lifted[user]);
       each_group(team, 1, [&](int) CF_LAMBDA { bound_scores(work, user); });
       each_lanes(team, kLanes + k,
                  [&](int r) CF_LAMBDA { store(work.best[user] + r, splat(r ? -kInfinity : kInfinity)); });
@@ -127,8 +126,8 @@ struct TopItems {
 
   CF_INLINE void bound_scores(const Work& work, int user) const {
     const auto at_centre = [&](int feature) CF_LAMBDA { return Single::all(centre[feature]); };
-    Single total =
-        combine<Single>(work.vector, head.linear, [&](int i) CF_LAMBDA { return at_centre(head.first + i); });
+    Single total = combine<Single>(work.vectors[user], head.linear,
+                                   [&](int i) CF_LAMBDA { return at_centre(head.first + i); });
     if (head.first) {
       const auto input = [&](int h) CF_LAMBDA { return at_centre(h) + Single::all(work.lifted[user][h]); };
       total = total + head.network.forward<Single, false>(head.weights, input, work.hidden);
@@ -137,42 +136,63 @@ struct TopItems {
     Lanes squares{};
     for (int i = 0; i < head.linear; i += kLanes) {
       const Lanes apart =
-          before(i, head.linear, (load(work.vector + i) - load(typical + i)) * load(spread + i));
+          before(i, head.linear, (load(work.vectors[user] + i) - load(typical + i)) * load(spread + i));
       squares += apart * apart;
     }
     put_once(work.centre_score + user, score + kRounding * most(score, -score));
     put_once(work.excess + user, most(0.f, (1.f + kRounding) * sqrtf(lane_sum(squares)) - 1.f));
   }
 
-  // Scores a strip of items for a tile of users. False if none of them has anything left to find.
-  CF_INLINE bool scan_tile(const Work& work, int first, int place) const {
+  // A bit for each user who may still find something from this place on.
+  CF_INLINE uint64_t still_open(const Work& work, int count, int place) const {
     const float* bound = ceiling + place / 128 * 2;
-    const Lanes reach = load(work.centre_score + first) + bound[0] + load(work.excess + first) * bound[1];
-    uint32_t open = lanes_above(before(0, kUserTile, reach, -kInfinity), load(work.threshold + first));
-    if (!open) return false;
+    uint64_t open = 0;
+    for (int user = 0; user < count; user += kLanes) {
+      const Lanes reach = load(work.centre_score + user) + bound[0] + load(work.excess + user) * bound[1];
+      open |= uint64_t(lanes_above(reach, load(work.threshold + user))) << user;
+    }
+    return open;
+  }
 
+  // Scores a strip of items for the first few of the `open` users, and returns the others.
+  template <int kTile>
+  CF_INLINE uint64_t scan_tile(const Work& work, uint64_t open, int place) const {
+    int own[kTile], taken = 0;
+    CF_UNROLL
+    for (int t = 0; t < kTile; ++t, open &= open - 1) {
+      own[t] = !open ? 0 : uint32_t(open) ? lowest_bit(open) : 32 + lowest_bit(open >> 32);
+      taken += open != 0;
+    }
     const auto feature = strip_at(place);
-    Strip sums[kUserTile];
+    Strip sums[kTile];
     const Strip bias = feature(head.features());
     CF_UNROLL
-    for (int t = 0; t < kUserTile; ++t) sums[t] = bias;
-    accumulate(sums, work.linear[0] + first, work.linear.stride, head.linear,
-               [&](int i) CF_LAMBDA { return feature(head.first + i); });
-    if (head.first == 0) {
+    for (int t = 0; t < kTile; ++t) sums[t] = bias;
+    CF_NO_UNROLL
+    for (int i = 0; i < head.linear; i += 4) {
+      Strip x[4];
       CF_UNROLL
-      for (int t = 0; t < kUserTile; ++t) offer(work, first + t, place, sums[t]);
-      return true;
+      for (int j = 0; j < 4; ++j) x[j] = feature(head.first + i + j);
+      CF_UNROLL
+      for (int t = 0; t < kTile; ++t) {
+        const auto weights = quad(work.vectors[own[t]] + i);
+        CF_UNROLL
+        for (int j = 0; j < 4; ++j) sums[t].add(weights[j], x[j]);
+      }
     }
     CF_UNROLL
-    for (int t = 0; t < kUserTile; ++t) sums[t].write(work.direct[t]);
-    for (; open; open &= open - 1) {
-      const int t = lowest_bit(open);
-      const float* lifted = work.lifted[first + t];
-      const Strip network = head.network.forward<Strip, false>(
-          head.weights, [&](int h) CF_LAMBDA { return feature(h) + Strip::all(lifted[h]); }, work.hidden);
-      offer(work, first + t, place, Strip::read(work.direct[t]) + network);
+    for (int t = 0; t < kTile; ++t) {
+      if (t >= taken) break;
+      if (head.first) sums[t] = sums[t] + network_share(place, work.lifted[own[t]], work.hidden);
+      offer(work, own[t], place, sums[t]);
     }
-    return true;
+    return open;
+  }
+
+  CF_APART Strip network_share(int place, const float* lifted, Matrix hidden) const {
+    const auto feature = strip_at(place);
+    const auto input = [&](int h) CF_LAMBDA { return feature(h) + Strip::all(lifted[h]); };
+    return head.network.forward<Strip, false>(head.weights, input, hidden);
   }
 
   CF_INLINE void offer(const Work& work, int user, int place, const Strip& strip) const {

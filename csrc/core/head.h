@@ -123,12 +123,20 @@ struct Columns {
   }
 
  private:
+  static constexpr int kAhead = 16;  // rows that are on their way from memory
+
   CF_APART static void gather(Team team, FeatureTable table, int64_t width, const int32_t* rows,
                               const int32_t* against, int count, Matrix features, float* bias) {
     each_lanes(team, count, [&](int r) CF_LAMBDA {
       const auto row = [&](const int32_t* list, int lane)
                            CF_LAMBDA { return most(list[least(r + lane, count - 1)], 0); };
       const auto add = [&](const int32_t* list, auto put) CF_LAMBDA {
+        for (int i = r ? r + kAhead : 0; Team::kSerial && i < least(r + kAhead + kLanes, count); ++i) {
+          const int64_t later = most(list[i], 0);
+          for (int k = 0; k < width + 12; k += 16)
+            prefetch(table.features + later * width + least<int>(k, width - 1));
+          prefetch(table.bias + later);
+        }
         read_columns(
             width,
             [&](auto read, int lane, int k)

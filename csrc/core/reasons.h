@@ -140,6 +140,7 @@ struct RefitReasons {
       estimate.reset(team);
       each(team, linear.size,
            [&](int k) CF_LAMBDA { linear.along[k] = -linear.z[k][linear.first_pool + item]; });
+      linear.find_gains(team);
       each_lanes(team, length, [&](int j) CF_LAMBDA { store(work.support + j, linear.gain(j)); });
       const int count = named.choose(team, user, item, work.support, work.open, length);
       if (count == 0 || count == length || items <= n) continue;

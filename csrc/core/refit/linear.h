@@ -13,8 +13,10 @@ struct LinearModel {
   int size, rows, first_pool, pool;
   int updates = 0;
   float *along, *move, *overlap, *strength;
+  // The rows follow the latest update only with the next pass over them: [whether one is due, its α].
+  float* due;
   // By column. A row's value is its slope, present or not; a pool item's is its score, and its weight is 1.
-  float *value, *weight, *leverage, *start_value, *start_leverage;
+  float *value, *weight, *leverage, *start_value, *start_leverage, *gains;
   Matrix directions;  // zₜ
   Matrix z;
 
@@ -27,11 +29,13 @@ struct LinearModel {
         move(scratch.take(size)),
         overlap(scratch.take(most_updates)),
         strength(scratch.take(most_updates)),
+        due(scratch.take(2)),
         value(scratch.take(first_pool + pool)),
         weight(scratch.take(first_pool + pool)),
         leverage(scratch.take(first_pool + pool)),
         start_value(scratch.take(first_pool + pool)),
-        start_leverage(scratch.take(first_pool + pool)) {}
+        start_leverage(scratch.take(first_pool + pool)),
+        gains(scratch.take(rows)) {}
 
   CF_INLINE int columns() const { return first_pool + pool; }
   CF_INLINE float* scores() const { return value + first_pool; }
@@ -52,6 +56,7 @@ struct LinearModel {
       if (r < columns())
         store(value + r, load(start_value + r)), store(leverage + r, load(start_leverage + r));
       if (r < size) store(move + r, Lanes{});
+      if (r == 0) put_once(due, 0.f);
     });
   }
 
@@ -61,22 +66,21 @@ struct LinearModel {
   }
 
   CF_FUNCTION void toggle(Team team, int row, float sign) {
+    catch_up(team);
     float* direction = directions[updates];
     aim_at(team, row, direction);
     const float beta = weight[row] * stride(row, sign), alpha = value[row] * stride(row, sign);
-    each_lanes(team, most(columns(), size), [&](int r) CF_LAMBDA {
-      if (r < size) store(move + r, load(move + r) + alpha * load(direction + r));
-      if (r >= columns()) return;
-      const Lanes coupling = combine(direction, size, z, r);
-      store(value + r, load(value + r) + alpha * load(weight + r) * coupling);
-      store(leverage + r, load(leverage + r) + beta * coupling * coupling);
-      if (r == 0) put_once(strength + updates, beta);
+    each_lanes(team, most(pool, size), [&](int i) CF_LAMBDA {
+      if (i < size) store(move + i, load(move + i) + alpha * load(direction + i));
+      if (i < pool) update(first_pool + i, combine(direction, size, z, first_pool + i), alpha, beta);
+      if (i == 0) put_once(strength + updates, beta), put_once(due, 1.f), put_once(due + 1, alpha);
     });
     agree(team, updates, updates + 1);
   }
 
   // out += the change of the pool's scores if this row returned.
   CF_FUNCTION void preview_return(Team team, int row, float* out) const {
+    catch_up(team);
     aim_at(team, row, along);
     const float alpha = value[row] * stride(row, -1.f);
     each_lanes(team, pool, [&](int i) CF_LAMBDA {
@@ -88,16 +92,51 @@ struct LinearModel {
   CF_FUNCTION void set_objective(Team team, const float* pool_weights) const {
     weigh_rows(team, z.from(0, first_pool), size, pool, pool_weights, along);
     apply_inverse(team, along);
+    find_gains(team);
   }
 
+  // The same for the objective whose whitened gradient, times the inverse, is in `along`.
+  CF_INLINE void find_gains(Team team) const { pass_over_rows(team, along); }
+
   // What removing each of these rows adds to the objective.
-  CF_INLINE Lanes gain(int r) const {
-    return combine(along, size, z, r) * load(value + r) /
-           larger(1.f - load(weight + r) * load(leverage + r), splat(kSlack));
-  }
+  CF_INLINE Lanes gain(int r) const { return load(gains + r); }
 
  private:
   static constexpr float kSlack = 1e-4f;
+
+  CF_INLINE void update(int r, Lanes coupling, float alpha, float beta) const {
+    store(value + r, load(value + r) + alpha * load(weight + r) * coupling);
+    store(leverage + r, load(leverage + r) + beta * coupling * coupling);
+  }
+
+  CF_INLINE void catch_up(Team team) const {
+    if (due[0] > 0.f) pass_over_rows(team, directions[updates - 1]);
+  }
+
+  // A pass waits for memory, so the update that is due comes with it for nothing.
+  CF_INLINE void pass_over_rows(Team team, const float* gradient) const {
+    pass_over_rows(*this, team, gradient);
+  }
+  CF_APART static void pass_over_rows(LinearModel self, Team team, const float* gradient) {
+    const bool is_due = self.due[0] > 0.f;
+    const float* direction = is_due ? self.directions[self.updates - 1] : gradient;
+    each_lanes(team, self.rows, [&](int r) CF_LAMBDA {
+      Pack<2> sums[4] = {};
+      for (int k = 0; k < self.size; k += 4) {
+        const auto first = quad(gradient + k), second = quad(direction + k);
+        CF_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          const Lanes x = load(self.z[k + i] + r);
+          sums[i].at[0] += first[i] * x, sums[i].at[1] += second[i] * x;
+        }
+      }
+      const Pack<2> both = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      if (is_due) self.update(r, both.at[1], self.due[1], self.strength[self.updates - 1]);
+      store(self.gains + r, both.at[0] * load(self.value + r) /
+                                larger(1.f - load(self.weight + r) * load(self.leverage + r), splat(kSlack)));
+    });
+    once(team, [&]() CF_LAMBDA { self.due[0] = 0.f; });
+  }
 
   CF_INLINE void aim_at(Team team, int row, float* direction) const {
     each(team, size, [&](int k) CF_LAMBDA { direction[k] = z[k][row]; });
