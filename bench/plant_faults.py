@@ -4,6 +4,7 @@ python bench/plant_faults.py [NUMBER ...]
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,16 +19,17 @@ COPIED = ("cfrec_fast", "tests", "bench", "CMakeLists.txt", "pyproject.toml")
 class Check(NamedTuple):
     """Some of the back-end tests, and the only files of csrc/kernels that they need."""
 
+    file: str
     tests: str
     kernels: tuple[str, ...]
 
 
-ALS = Check("test_trainers and test_als_sweep", ("blocks",))
-SAMPLER = Check("same_chain or sampler_with_a_crowded", ("gibbs", "blocks"))
-ACCENT = ("top_items", "blocks", "influence", "greedy")
-SCAN = Check("test_scores_and_top_items", ACCENT)
-INFLUENCE = Check("test_influence and test_random_shapes", ACCENT)
-BATCH = Check("long_and_usual and accent", ACCENT)
+ALS = Check("test_trainers.py", "als_sweep", ("blocks", "top_items"))
+SAMPLER = Check("test_teams.py", "sampler", ("gibbs", "blocks", "top_items"))
+ACCENT = ("top_items", "blocks", "influence", "greedy", "aftermath")
+SCAN = Check("test_scores.py", "scores_and_top_items", ACCENT)
+INFLUENCE = Check("test_influence.py", "random_shapes", ACCENT)
+BATCH = Check("test_teams.py", "long_and_usual and accent", ACCENT)
 
 FAULTS = [  # what, where, the right text, the wrong text, the tests
     ("no barrier after each_lanes", "core/collective.h", "body(r);\n  team.sync();", "body(r);", ALS),
@@ -81,17 +83,17 @@ FAULTS = [  # what, where, the right text, the wrong text, the tests
 
 def first_failure(copy: Path, check: Check) -> str | None:
     command = [sys.executable, "-m", "pytest", "--stand-in=all", "-xq", "--tb=line", "-k", check.tests]
+    command += copy.glob(f"tests/*/{check.file}")
     paths = {"PYTHONPATH": str(copy), "CCACHE_BASEDIR": str(copy), "COLUMNS": "250"}
     done = subprocess.run(command, cwd=copy, env=os.environ | paths, capture_output=True, text=True)
     if done.returncode == 0:
         return None
     if done.returncode < 0:
         return f"signal {-done.returncode}"
-    if done.returncode != 1 or "has no kernel" in done.stdout:
+    failure = re.search(r"^FAILED \S+::(.*)", done.stdout, re.MULTILINE)
+    if not failure or "has no kernel" in done.stdout:
         raise SystemExit(f"The tests did not run:\n{done.stdout}{done.stderr}")
-    return next(line for line in done.stdout.splitlines() if line.startswith(("FAILED", "ERROR"))).split(
-        "::"
-    )[1]
+    return failure[1]
 
 
 def main(numbers: list[int]) -> int:

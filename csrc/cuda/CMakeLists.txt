@@ -79,7 +79,7 @@ endforeach()
 target_include_directories(gpu PRIVATE .)
 target_compile_definitions(gpu PRIVATE CFREC_LEVEL=gpu)
 target_compile_options(gpu PRIVATE --ftz=true --prec-div=false --prec-sqrt=false --threads=0
-                       --resource-usage -Xfatbin=-compress-all)
+                       -Xptxas=--split-compile=0 --resource-usage -Xfatbin=-compress-all)
 if(old)
   target_compile_options(gpu PRIVATE --generate-code=arch=compute_75,code=sm_75)
 endif()
