@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from cfrec_fast.adapters.module import plain_copy
 from cfrec_fast.data.interactions import Interactions
 
-_DEPTH = 4
+_DEPTH, _MOST_MEMBERS = 4, 64
 
 
 class PrivateCopy:
-    """Follows closures, named globals, bound methods, partials and attributes. Only modules are copied."""
+    """Follows closures, named globals, bound methods, partials, attributes and short lists to the modules."""
 
     @torch.inference_mode(False)  # a copy made in that mode could not be differentiated
     def __init__(self, function: Any) -> None:
@@ -55,6 +55,10 @@ class PrivateCopy:
         elif isinstance(value, MethodType):
             if changed := self._changed(enumerate([value.__self__]), depth):
                 return MethodType(value.__func__, changed[0])
+        elif type(value) in (list, tuple, dict):
+            members = value if isinstance(value, dict) else dict(enumerate(value[: _MOST_MEMBERS + 1]))
+            if len(members) <= _MOST_MEMBERS and (changed := self._changed(members.items(), depth)):
+                return value | changed if members is value else type(value)((members | changed).values())
         elif isinstance(value, partial):
             parts = dict(enumerate([value.func, *value.args]))
             changed, keywords = (self._changed(each.items(), depth) for each in (parts, value.keywords))

@@ -55,6 +55,7 @@ class Holder:
         lambda module: lambda x, inner=module: inner(x),
         lambda module: eval("lambda x: module(x)", {"module": module}),
         lambda module: partial(lambda inner, x: inner(x), module),
+        lambda module: partial(lambda held, x: held["all"][0](x), {"all": [module]}),
         Holder,
     ],
 )
@@ -87,6 +88,14 @@ def test_functions_of_any_style(function, data):
     why = cf.Explainer(model).explain(data.user_ids[:6])
     assert [one.item for one in why] == data.item_ids[first[:6]].tolist()
     assert cf.verify(model, why).holds.all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_module_of_any_precision_runs_in_float32(dtype, data):
+    module = Autoencoder(ITEMS).to(dtype)
+    scores = all_scores(cf.wrap(module, data, reads="history"))
+    assert module[1].weight.dtype == dtype
+    torch.testing.assert_close(scores, module.float().eval()(rows_of(data)))
 
 
 def test_slopes_are_those_of_the_removals(data):
