@@ -20,6 +20,7 @@ class PrivateCopy:
     """Follows closures, named globals, bound methods, partials, attributes and short lists to the modules."""
 
     @torch.inference_mode(False)  # a copy made in that mode could not be differentiated
+    @torch.no_grad()
     def __init__(self, function: Any) -> None:
         self.numbers: list[Tensor | np.ndarray] = []
         """All tensors and arrays that were met."""
@@ -60,10 +61,11 @@ class PrivateCopy:
             if len(members) <= _MOST_MEMBERS and (changed := self._changed(members.items(), depth)):
                 return value | changed if members is value else type(value)((members | changed).values())
         elif isinstance(value, partial):
-            parts = dict(enumerate([value.func, *value.args]))
+            parts: dict[int, Any] = dict(enumerate([value.func, *value.args]))
             changed, keywords = (self._changed(each.items(), depth) for each in (parts, value.keywords))
             if changed or keywords:
-                return partial(*(parts | changed).values(), **value.keywords | keywords)
+                first, *rest = (parts | changed).values()
+                return partial(first, *rest, **value.keywords | keywords)
         elif changed := self._changed(list(getattr(value, "__dict__", {}).items()), depth):
             vars(value := copy.copy(value)).update(changed)
         return value

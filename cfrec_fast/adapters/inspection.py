@@ -27,7 +27,7 @@ READS = (
 NO_USER_VECTOR = (
     "Wrapped like this, a module needs a vector of the user's own to refit. "
     + READS
-    + " For LightGCN, use cf.LightGCN.from_weights."
+    + " The graph model LightGCN has cf.LightGCN.from_weights."
 )
 
 

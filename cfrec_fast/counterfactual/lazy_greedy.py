@@ -77,7 +77,7 @@ class LazyGreedy(Proposer):
         self.gains[(added < 0).long()[single], (self.histories.begin[owner] + state.step)[single]] = gain[
             single
         ]
-        doubtful = ~(trials.lead <= -2 * self.noise)
+        doubtful = ~(trials.lead < -2 * self.noise)
         self.least_leading.scatter_reduce_(0, owner[doubtful], size[doubtful], "amin")
 
         improved = (best.surplus > 0) & (best.size <= self.bound)

@@ -146,7 +146,7 @@ class UserBatch(ABC):
         items, scores = self._empty_lists(k)
         count = min(k, self.data.n_items)
         for which, part in self.dense_pieces() if len(self) else ():
-            best, places = part.eligible_scores(Candidates(among)).topk(count)
+            best, places = _highest(part.eligible_scores(Candidates(among)), count)
             items[which, :count], scores[which, :count] = places.int().where(best > -torch.inf, -1), best
         return items, scores
 
@@ -216,6 +216,14 @@ class UserBatch(ABC):
         places = torch.arange(len(owners), device=self.device) - torch.searchsorted(owners, owners)
         kept = (places < k) & (scores[order] > -torch.inf)
         return owners[kept], places[kept], items[order[kept]].int(), scores[order[kept]]
+
+
+def _highest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Ties go to the lower column. `topk` orders them by `count`, so that two lists could disagree."""
+    best, places = scores.topk(min(count + 1, scores.shape[1]))
+    if len(tied := (best.diff() == 0).any(1).nonzero()[:, 0]):
+        places[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : best.shape[1]]
+    return best[:, :count], places[:, :count]
 
 
 def _hold(lists: Lists, items: Tensor) -> Tensor:

@@ -98,6 +98,22 @@ def test_a_module_of_any_precision_runs_in_float32(dtype, data):
     torch.testing.assert_close(scores, module.float().eval()(rows_of(data)))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript(data):
+    module = torch.jit.trace(Autoencoder(ITEMS).eval(), rows_of(data))
+    torch.testing.assert_close(all_scores(cf.wrap(module, data, reads="history")), module(rows_of(data)))
+
+
+def test_tied_scores_have_one_order(data):
+    model = cf.wrap(lambda x: (x @ (weights() > 1).float()).long(), data, reads="history", binary=True)
+    scores = (rows_of(data).sign() @ (weights() > 1).float()).masked_fill(rows_of(data) > 0, -1)
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    for n in (1, 2, 11):
+        assert model.recommend(n=n).items.tolist() == data.item_ids[order[:, :n]].tolist()
+    why = cf.Explainer(model).explain(data.user_ids[:30])
+    assert cf.verify(model, why).holds.all()
+
+
 def test_slopes_are_those_of_the_removals(data):
     users = cf.wrap(lambda x: x @ weights(), data, reads="history", batch_size=8).users(CPU)
     slopes = users.slopes(lambda scores, which: scores.gather(1, which[:, None])[:, 0])
