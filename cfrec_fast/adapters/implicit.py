@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy  # loads its parts when they are used
 import torch
 
 from cfrec_fast import limits, tuning

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
+import scipy  # loads its parts when they are used
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
@@ -32,7 +32,7 @@ def same_scores(model: Model, theirs: Score, *, probabilities: bool = False) -> 
     # In another order, which shows up a model whose scores depend on their batch.
     ours = model.predict(data.user_ids[users[::-1]], data.item_ids[items[::-1]])[::-1]
     if probabilities:
-        ours, expected = expit(ours), expit(expected)
+        ours, expected = scipy.special.expit(ours), scipy.special.expit(expected)
     error = np.abs(ours - expected).max()
     if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
         raise InputError(

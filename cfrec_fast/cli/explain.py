@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from cfrec_fast.cli import terminal
 from cfrec_fast.cli.options import AsJson, Candidates, Claim, Device, Scheduler, ShardSize, Titles
 from cfrec_fast.cli.outputs import check_output, is_folder, print_results
+from cfrec_fast.cli.startup import load_libraries
 from cfrec_fast.errors import InputError
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ def explain(
         inputs = source, items, histories, *users, *(removable or ()), *(candidates or ())
         check_output(Path(output), *inputs, directory=to_folder)
 
+    load_libraries()
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list, one_item, removable_items, user_list
     from cfrec_fast.cli.inputs import read_histories, read_ratings

@@ -5,6 +5,7 @@ from typer import Option
 
 from cfrec_fast.cli import terminal
 from cfrec_fast.cli.options import AsJson, Candidates, Claim, Device, Histories, ModelPath
+from cfrec_fast.cli.startup import load_libraries
 
 _FOLLOWED = 100  # How far down the present list an item's rank is looked up.
 
@@ -23,6 +24,7 @@ def what_if(
     as_json: AsJson = False,
 ) -> None:
     """Show what a user would be recommended without some of their interactions."""
+    load_libraries()
     import cfrec_fast as cf
     from cfrec_fast.cli.id_lists import item_list
     from cfrec_fast.cli.inputs import read_histories

@@ -48,29 +48,40 @@ class Rows:
 
     @cached_property
     def by_item(self) -> Side:
-        _, items, values, _ = self.by_user
-        source = items.sort(stable=True).indices.int()
-        spans = Spans.packed(items.bincount(minlength=self.shape[1]))
-        return Side(spans, self.users.index_select(0, source), values.index_select(0, source), source)
-
-    def in_pieces(self) -> Iterator["Rows"]:
-        """These rows, each time with only some of the items in `by_item`, so that none needs much memory."""
         spans, items, values, _ = self.by_user
+        counts = items.bincount(minlength=self.shape[1])
+        if self.device.type == "cpu":
+            return self._next_items(counts, spans.begin.clone(), self.shape[1])
+        source = items.sort(stable=True).indices.int()
+        return Side(
+            Spans.packed(counts), self.users.index_select(0, source), values.index_select(0, source), source
+        )
+
+    def in_pieces(self, only: Tensor | None = None) -> Iterator["Rows"]:
+        """These rows, each time with only some of the items in `by_item`, so that none needs much memory.
+
+        Items that are not marked in `only` may be left out.
+        """
+        spans, items, _, _ = self.by_user
         size = max(_PIECE, 4 * len(spans))  # each piece costs a look at every user's history
-        if "by_item" in vars(self) or len(items) <= size or self.device.type != "cpu":
+        if self.device.type != "cpu" or (only is None and ("by_item" in vars(self) or len(items) <= size)):
             yield self
             return
         counts = items.bincount(minlength=self.shape[1])
-        pieces = (counts.cumsum(0) - 1).clamp_(min=0) // size
-        cursor, end = spans.begin.clone(), spans.begin + spans.length
+        counts = counts if only is None else counts * only
+        pieces, cursor = (counts.cumsum(0) - 1).clamp_(min=0) // size, spans.begin.clone()
         for bound in pieces.unique_consecutive(return_counts=True)[1].cumsum(0).tolist():
-            own, piece = Spans.packed(counts * (pieces == pieces[bound - 1])), copy.copy(self)
-            users, moved, source = (like.new_empty(own.total) for like in (items, values, items))
-            torch.ops.cfrec.next_items(
-                own.begin.clone(), items, values, cursor, end, bound, users, source, moved
-            )
-            piece.by_item = Side(own, users, moved, source)
+            piece = copy.copy(self)
+            piece.by_item = self._next_items(counts * (pieces == pieces[bound - 1]), cursor, bound)
             yield piece
+
+    def _next_items(self, counts: Tensor, cursor: Tensor, bound: int) -> Side:
+        """From each user's `cursor` up to the item `bound`, the rows of the items that have a count."""
+        (spans, items, values, _), own = self.by_user, Spans.packed(counts)
+        users, moved, source = (like.new_empty(own.total) for like in (items, values, items))
+        places, end = own.begin.where(counts > 0, own.total), spans.begin + spans.length
+        torch.ops.cfrec.next_items(places, items, values, cursor, end, bound, users, source, moved)
+        return Side(own, users, moved, source)
 
 
 _KNOWN: WeakKeyDictionary[Interactions, dict[torch.device, Rows]] = WeakKeyDictionary()

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import scipy  # loads its parts when they are used
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from cfrec_fast.ops.head import Head, pad
@@ -34,7 +34,7 @@ class Posterior:
     user_precision: Tensor
     user_effects: Tensor
     noise: Tensor
-    loadings: csr_array
+    loadings: "scipy.sparse.csr_array"
     """[users, features]"""
 
     @property

@@ -96,3 +96,11 @@ def test_after_fork():
         expected = train_and_explain()  # starts the OpenMP threads, which a child does not inherit
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply_async(train_and_explain).get(timeout=60).equals(expected)
+
+
+def test_a_first_question_gives_the_same_from_its_own_items_alone(model, explainer):
+    everyone, users = explainer.explain(), model.data.user_ids
+    fresh = cf.Explainer(model, device="cpu")
+    assert fresh.explain(users[:1]) == everyone[:1]
+    assert "refit" not in vars(fresh._counterfactual)
+    assert [fresh.explain([user])[0] for user in users[:20]] == list(everyone[:20])

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from cfrec_fast import tuning
@@ -18,12 +19,15 @@ from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.refit import Refit
 from cfrec_fast.ops.spans import Lists
 
+_FEW_USERS = 4
+
 
 class VectorRefit(Counterfactual):
     """Under the claim `rescored` the items stay fixed, and really folding in confirms each set."""
 
     model: FactorModel
     everyone: VectorBatch
+    _first: tuple[Tensor, Refit] | None = None
 
     def __init__(self, model: FactorModel, everyone: VectorBatch, claim: str = "retrained") -> None:
         super().__init__(model, everyone)
@@ -32,9 +36,24 @@ class VectorRefit(Counterfactual):
 
     @cached_property
     def refit(self) -> Refit:
-        if self.exact:
-            return self.scorer.refit()
-        leverage, variance = self.model.item_adaptation(self.everyone.device)
+        return self.scorer.refit() if self.exact else self._adapted()
+
+    def refit_for(self, users: VectorBatch) -> Refit:
+        """A first question about a user or two, as on the command line, needs only their own items."""
+        if "refit" in vars(self) or self.exact or len(users) > _FEW_USERS:
+            return self.refit
+        items = users.items[users.spans.indices()]
+        if (first := self._first) is None:
+            marked = items.new_zeros(self.model.data.n_items, dtype=torch.bool).index_fill_(
+                0, items.long(), True
+            )
+            first = self._first = marked, self._adapted(marked)
+        marked, refit = first
+        return refit if marked[items].all() else self.refit
+
+    def _adapted(self, only: Tensor | None = None) -> Refit:
+        self._first = None
+        leverage, variance = self.model.item_adaptation(self.everyone.device, only)
         anchored = self.scorer.users.is_quadratic or not self.model.converged
         return self.scorer.refit(item_leverage=leverage, item_variance=variance, anchored=anchored)
 
@@ -62,7 +81,7 @@ class VectorRefit(Counterfactual):
         if self.exact:
             return users.without(sets)
         # On copies of the histories, since a user may occur with several sets.
-        refit, own = self.refit, row_spans(users.problems).indices()
+        refit, own = self.refit_for(users), row_spans(users.problems).indices()
         if refit.item_leverage is not None:
             refit = replace(refit, item_leverage=refit.item_leverage[own])
         moved = refit.vectors(packed(users.problems), sets.mask(users.spans))
@@ -70,7 +89,7 @@ class VectorRefit(Counterfactual):
 
     def kernel_search(self, goal: Goal) -> Found | None:
         users = vectors_of(goal)
-        answers, moved, surplus, change = self.refit.search(
+        answers, moved, surplus, change = self.refit_for(users).search(
             users.problems,
             pool=goal.pool,
             k=goal.k,
@@ -90,7 +109,7 @@ class VectorRefit(Counterfactual):
             or problems.sample_arguments["samples"] is not None
         ):
             return None
-        return self.refit.reasons(
+        return self.refit_for(vectors_of(goal)).reasons(
             problems,
             pool=goal.pool,
             n=goal.k,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy  # loads its parts when they are used
 
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
@@ -21,7 +21,7 @@ _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "tru
 
 
 class Features(NamedTuple):
-    matrix: csr_array
+    matrix: "scipy.sparse.csr_array"
     """float32 zeros and ones, with a row for each ID of the interactions, in their order."""
     names: list[str]
     """One per column."""
@@ -65,7 +65,7 @@ def _read(source: Any, known: np.ndarray, what: str, chosen: Sequence[str | int]
     if without := len(known) - len(set(owners)):
         note(f"{table.name} has no features for {counted(without, what)}.")
     entries = np.ones(len(pairs), np.float32), (owners, [places[name] for name in labels])
-    return Features(csr_array(entries, shape=(len(known), len(places))), list(places))
+    return Features(scipy.sparse.csr_array(entries, shape=(len(known), len(places))), list(places))
 
 
 def _feature_positions(table: Table, key: int) -> list[int]:

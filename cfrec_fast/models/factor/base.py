@@ -61,11 +61,16 @@ class FactorModel(Model):
     def item_side(self, device: torch.device) -> Problems | None:
         return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
 
-    def item_adaptation(self, device: torch.device) -> tuple[Tensor | None, Tensor | None]:
-        """Each rating's leverage and each item's variance, where the model has them; see `Refit`."""
+    def item_adaptation(
+        self, device: torch.device, only: Tensor | None = None
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Each rating's leverage and each item's variance, where the model has them; see `Refit`.
+
+        They are undefined for the items that `only` does not mark.
+        """
         weights, rows = self.scoring_weights(device), Rows.of(self.data, device)
         items = item_leverage = item_variance = None
-        for piece in rows.in_pieces() if self.states_items else ():
+        for piece in rows.in_pieces(only) if self.states_items else ():
             side = piece.by_item
             if items is not None and (loss := self.loss_like(items.loss, side)):
                 items = replace(items, spans=side.spans, loss=loss)

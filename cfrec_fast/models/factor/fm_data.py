@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy  # loads its parts when they are used
 import torch
-from scipy.sparse import csc_array, csr_array
 from torch import Tensor
 
 from cfrec_fast.data.readers.features import Features
@@ -25,7 +25,7 @@ def feature_tensors(side: str, given: Any, count: int) -> dict[str, Tensor]:
     matrix = given.matrix if isinstance(given, Features) else np.empty((count, 0)) if given is None else given
     remedy = f"Pass the result of read_{side}_features, or a matrix with a row for each of data.{side}_ids."
     try:
-        columns = csc_array(matrix, dtype=np.float32, copy=True)
+        columns = scipy.sparse.csc_array(matrix, dtype=np.float32, copy=True)
     except (TypeError, ValueError) as error:
         raise InputError(f"{side}_features is not a matrix of numbers. {remedy}") from error
     if columns.shape[0] != count:
@@ -58,10 +58,10 @@ def chain_data(rows: Rows, weights: Weights) -> ChainData:
     )
 
 
-def user_loadings(weights: Weights, users: int) -> csr_array:
+def user_loadings(weights: Weights, users: int) -> "scipy.sparse.csr_array":
     counts, members, loadings = (weights[f"user_features.{name}"].cpu() for name in FEATURE_PARTS)
     parts = loadings.double().numpy(), members.numpy(), _offsets([counts]).numpy()
-    return csc_array(parts, shape=(users, len(counts))).tocsr()
+    return scipy.sparse.csc_array(parts, shape=(users, len(counts))).tocsr()
 
 
 def _offsets(lengths: list[Tensor]) -> Tensor:

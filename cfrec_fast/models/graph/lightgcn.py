@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy  # loads its parts when they are used
 import torch
 from torch import Tensor
 
@@ -81,7 +81,7 @@ class LightGCN(HistoryModel):
             "strengths": torch.from_numpy(adjacency.data).float(),
         }
 
-    def _adjacency(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    def _adjacency(self) -> "tuple[scipy.sparse.csr_array, np.ndarray]":
         """D^-½ A D^-½, and the degrees."""
         data = self.data
         if not self.binary:

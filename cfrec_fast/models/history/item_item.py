@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy  # loads its parts when they are used
 import torch
 from torch import Tensor
 
