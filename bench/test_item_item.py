@@ -5,10 +5,12 @@ from functools import cache
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
 
 import cfrec_fast as cf
 from adapters import outside
-from baselines.item_item import any_set_displaces, ease_scores, exhaustive_greedy
+from baselines.item_item import any_set_displaces, ease_scores, exhaustive_greedy, ndcg_by_penalty
+from cfrec_fast.models.history.ease_penalty import held_out_penalty
 from measure import Row, at_least, duration, scaled, share_explained, speedup, timed, within
 from workloads import dataset, some_users
 
@@ -119,6 +121,8 @@ def test_fit(ours, report):
     everything = np.ones(len(data), bool)  # a copy, so that no round finds the data regrouped
     seconds, _ = ours(lambda: cf.EASE(250).fit(data.select(everything)), rounds=2)
     report(speedup("EASE.fit, RecBole's training split of ml-1m", seconds, peer.seconds, 1))
+    usual = timed(lambda: cf.EASE().fit(data.select(everything)), rounds=2)
+    report(speedup("The same, choosing the penalty too", usual.seconds, peer.seconds, 1))
 
 
 def long_tailed_model(items, users=2_000, length=50, neighbours=20):
@@ -161,18 +165,20 @@ def test_large_sparse_catalogue(report):
         report(Row(check, *figures, share_explained(why)))
 
 
-@pytest.mark.parametrize(
-    ("name", "kept"), [("ml-1m", 1), ("ml-1m", 0.1), ("ml-latest-small", 1), ("ml-latest-small", 0.25)]
-)
+@pytest.mark.parametrize("kept", [1, 0.25])
+@pytest.mark.parametrize("name", ["ml-100k", "ml-1m", "ml-latest-small", "yelp-core40", "lastfm-2k"])
 def test_default_penalty(name, kept, report):
-    """On data that the rule was not chosen on."""
+    """On a test set that the choice never saw, against the best of all penalties on that test set."""
     data = dataset(name)
-    data = data.select(np.random.default_rng(0).random(len(data)) < kept).compact()
-    train, test = cf.random_split(data)
-    usual = cf.EASE().fit(train)
-    ndcg, penalty = cf.accuracy(usual, test).ndcg, usual.regularization
-    others = {f: cf.accuracy(cf.EASE(f * penalty).fit(train), test).ndcg for f in (1 / 4, 1 / 2, 2, 4)}
-    factor = max(others, key=others.get)
-    peer = f"{others[factor]:.4f} at {factor * penalty:g}"
-    check = f"EASE's default penalty, {kept:.0%} of {name}: NDCG@10"
-    report(Row(check, f"{ndcg:.4f} at {penalty:g}", "≥ 97% of the best", ndcg >= 0.97 * others[factor], peer))
+    train, test = cf.random_split(data.select(np.random.default_rng(0).random(len(data)) < kept).compact())
+    chosen, users = held_out_penalty(train, torch.ones(len(train))), np.unique(test.users)
+    users, penalties = (
+        np.random.default_rng(0).permutation(users)[:1500],
+        [25, 100, 200, 400, 800, 1600, 6400],
+    )
+    ndcg, *others = ndcg_by_penalty(
+        outside.matrix_of(train), outside.matrix_of(test), [chosen, *penalties], users
+    )
+    best, check = max(others), f"EASE's default penalty, {kept:.0%} of {name}: NDCG@10"
+    peer = f"{best:.4f} at {penalties[others.index(best)]}"
+    report(Row(check, f"{ndcg:.4f} at {chosen:g}", "≥ 97% of the best", ndcg >= 0.97 * best, peer))

@@ -88,9 +88,11 @@ after being greedy. On ML-100K, twice as many of either give sets less than 1% s
 EASE_BEND = 1 / 64
 """Refitting scales item j's score by about 1 + P[j, j]·score² / (1 − leverage) at most. The margin starts
 with this share of that, and the retries take it past the whole."""
-EASE_PENALTY, EASE_THIN_ITEM = 2.5, 60.0
-"""EASE's penalty for each item of a typical history, and the count of a typical item at which it doubles.
-By held-out NDCG@10 on ML-100K, Yelp and Last.fm, whole and thinned to a quarter or a tenth."""
+EASE_PENALTIES = tuple(6400 / 2**step for step in range(10))
+"""Those that are tried by default, for values of 1. Of two that rank alike, the first is taken."""
+EASE_TRIAL_ITEMS, EASE_TRIAL_USERS, EASE_HELD_OUT, EASE_TRIAL_LIST = 1000, 1500, 0.2, 20
+"""The trial's model, its judges, the share of their histories that is hidden, and the length of their lists.
+A matter of cost, and not tuned."""
 
 # Functions of the history. The search's constants were chosen with Mult-VAE and SASRec on ML-100K, by the
 # size of the sets that push the first item out of the top 10, and by the forward passes that they took.

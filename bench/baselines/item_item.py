@@ -34,3 +34,20 @@ def ease_scores(gram, before, after, regularization):
     system = gram - np.outer(before, before) + np.outer(after, after)
     inverse = np.linalg.inv(system + regularization * np.eye(len(gram)))
     return after - after @ inverse / inverse.diagonal()
+
+
+def ndcg_by_penalty(train, test, penalties, users):
+    """EASE's NDCG@10 for these rows of two sparse matrices, from one decomposition of the training matrix."""
+    by_users = train.shape[0] < train.shape[1]
+    values, vectors = np.linalg.eigh((train @ train.T if by_users else train.T @ train).toarray())
+    values, vectors = (each[..., values > 1e-3] for each in (values, vectors))
+    if by_users:
+        vectors = train.T @ vectors / np.sqrt(values)
+    projected, had, hits = train[users] @ vectors, train[users].toarray() > 0, test[users].toarray()
+    discounts = 1 / np.log2(np.arange(10) + 2)
+    ideal = discounts.cumsum()[hits.sum(1).astype(int).clip(1, 10) - 1]
+    for penalty in penalties:
+        shares = values / (values + np.float32(penalty))
+        losses = np.where(had, np.inf, (projected * shares) @ vectors.T / (vectors**2 @ shares - 1))
+        best = np.argpartition(losses, range(10), 1)[:, :10]
+        yield (np.take_along_axis(hits, best, 1) @ discounts / ideal).mean()

@@ -53,11 +53,17 @@ def test_values_enter_histories_as_they_entered_training(data):
     )
 
 
-def test_the_default_penalty_follows_each_data_set_and_its_unit(data):
-    model, longer = cf.EASE(binary=False), cf.generate(300, 200, 25_000)
-    tenfold = cf.Interactions.from_arrays(data.users, data.items, 10 * data.values)
-    usual, scaled, other = (model.fit(each).regularization for each in (data, tenfold, longer))
-    assert scaled == pytest.approx(100 * usual) and other != usual
+def test_the_default_penalty_follows_each_data_set_and_its_unit():
+    """Users have had chains of four items. A heavy penalty would drown those in popularity."""
+    random, model = np.random.default_rng(0), cf.EASE(binary=False)
+    users = np.repeat(np.arange(300), 12)
+    chains = (random.zipf(1.3, 900).repeat(4) + np.tile(range(4), 900)) % 200
+    noise = random.zipf(1.1, len(users)) % 200
+    light, tenfold, heavy = (
+        model.fit(cf.Interactions.from_arrays(users, items, np.full(len(users), value))).regularization
+        for items, value in [(chains, 1), (chains, 10), (noise, 1)]
+    )
+    assert tenfold == pytest.approx(100 * light) and light <= 50 and heavy >= 400
 
 
 def test_every_form_of_weights_gives_the_same_model_and_survives_a_file(data, tmp_path):

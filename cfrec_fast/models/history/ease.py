@@ -8,12 +8,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, tuning
+from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.history.additive import AdditiveModel
+from cfrec_fast.models.history.ease_penalty import held_out_penalty
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.additive import gram
 from cfrec_fast.ops.native import Device, choose_device
@@ -28,7 +29,7 @@ class EASE(AdditiveModel):
     """Minimises ‖X − XW‖² + regularization·‖W‖² with zeros on the diagonal of W.
 
     X has 1 for each positive rating or count, or with `binary=False` the values as they are.
-    By default `regularization` follows the data.
+    By default `regularization` is chosen on held-out interactions.
     """
 
     kind = "ease"
@@ -51,7 +52,7 @@ class EASE(AdditiveModel):
         rows = Rows.of(data, choose_device(device))
         if not (x := self._inputs(rows)).any():
             raise InputError("No value is above 0, so there is nothing to learn from.")
-        regularization = self._asked or _usual_regularization(rows, x)
+        regularization = self._asked or held_out_penalty(data, x.cpu())
         self.adopt(data, _solve(rows, x, regularization)).replayable = True
         self.regularization = regularization
         return self
@@ -86,16 +87,6 @@ def _check_size(items: int) -> None:
             f"EASE needs {needed / 1e9:.0f} GB for {items:,} items, and this machine has "
             f"{memory / 1e9:.0f} GB. {advice}"
         )
-
-
-def _usual_regularization(rows: Rows, x: Tensor) -> float:
-    """Long histories overfit sooner, and so do items that few have had. Typical is by interaction."""
-    counts = rows.by_user.others.bincount()
-    history, item = (
-        float(each.double().square().sum()) / len(x) for each in (rows.by_user.spans.length, counts)
-    )
-    penalty = tuning.EASE_PENALTY * history * (1 + (tuning.EASE_THIN_ITEM / item) ** 2)
-    return float(f"{penalty * x.double().square().mean():.2g}")
 
 
 def _solve(rows: Rows, x: Tensor, regularization: float) -> Weights:
