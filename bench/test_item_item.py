@@ -60,6 +60,8 @@ def test_first_item(kind, name, ours, report):
         for one, history, size in zip(why, own, smaller, strict=True)
     ]
     report(at_least(f"{label}: no smaller set exists", np.mean(least), 1))
+    proofs = [holds for one, holds in zip(why, least, strict=True) if one.smallest]
+    report(at_least(f"{label}: of the sets that are called smallest", np.mean(proofs), 1))
     holds = [passed > 0 and is_first for passed, is_first in places_after(weights, data, why[why.sizes > 0])]
     report(at_least(f"{label}: sets that hold", np.mean(holds), 1))
 
