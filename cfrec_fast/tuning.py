@@ -118,12 +118,18 @@ above the rounding of float32, and below the effect of any dropout."""
 NOISE_MARGIN = 4.0
 """A set must lead by this many times the largest difference seen: two scores, each off by twice as much."""
 
+# LightGCN. Chosen on ml-latest-small and Last.fm, by the share of users with a set and then by its size.
 
-GRAPH_POOL = 48
-GRAPH_ROUNDS = 4
+GRAPH_RIVALS = 96
+"""How many items beyond the list are followed. Half as many explain a tenth fewer items out of the top 10."""
+GRAPH_ROUNDS = 2
+"""Proposals for one user. A third found nothing more."""
 GRAPH_PREFIXES = ((0.5, 0), (0.75, 0), (1, -2), (1, -1), (1, 0), (1, 1), (1.25, 2), (2, 2))
+"""(factor, summand) on the size that seems enough, for each size that is tried. Not tuned."""
 GRAPH_REACH = 0.5
+"""How far beyond the goal a proposal aims, in largest single gains. 0.1 and 2 do slightly worse."""
 GRAPH_ROUNDING = 1e-5
+"""The least lead, as a share of the best score. Not tuned: five times the error that the tests allow."""
 
 # Reasons
 

@@ -21,7 +21,7 @@ class Propagation(Counterfactual):
         return OwnSum(goal)
 
     def pool_size(self, reach: int) -> int:
-        return max(tuning.GRAPH_POOL, reach + tuning.POOL_BEYOND_LIST)
+        return reach + tuning.GRAPH_RIVALS
 
     def bytes_each(self, users: UserBatch, reach: int) -> Tensor:
         return (_BYTES_OF_TRIALS + 256 * reach) * (reach > 1) + (32 + 8 * reach) * (users.spans.length + 32)
@@ -67,7 +67,7 @@ class OwnSum(Proposer):
             reach=tuning.GRAPH_REACH,
         )
         planned = (order >= 0).sum(1)
-        self.status[current.owner[(planned == room) & (limit < users.spans.length - 1)]] = Status.at_limit
+        self.status[current.owner[(enough == room) & (limit < users.spans.length - 1)]] = Status.at_limit
         factors, steps = torch.tensor(tuning.GRAPH_PREFIXES, device=users.device).T
         sizes = (
             (enough[:, None] * factors + steps).long().clamp(min=0).minimum(planned[:, None]).sort().values

@@ -87,8 +87,9 @@ struct OwnSum {
     }
 
     // Each removal is the one that leaves the least squared distance from a bar a little beyond the goal.
-    int size = 0, met = 0;
-    for (float lost = 0.f; size < limit && (!met || size < 2 * met + 2); ++size) {
+    int size = 0, closest = 0;
+    float peak = -kInfinity;
+    for (float lost = 0.f; size < limit && (peak <= 0.f || size < 2 * closest + 2); ++size) {
       const float curve = bend(root, lost), bar = most(0.f, worst(work, group, curve)) + reach * largest;
       const Best best = arg_max(team, work.count, [&](int r) CF_LAMBDA {
         Lanes progress = load(work.closed + r);
@@ -100,17 +101,18 @@ struct OwnSum {
         }
         return progress;
       });
-      if (!(best.value > (size ? 0.f : -kInfinity))) break;
+      if (!(best.value > -kInfinity)) break;
       each(team, slots, [&](int slot) CF_LAMBDA { work.gap[slot] += work.gains[slot][best.position]; });
       once(team, [&]() CF_LAMBDA {
         work.closed[best.position] = -kInfinity;
         removals[index * width + size] = best.position;
       });
       lost += work.weight[best.position];
-      if (!met && worst(work, group, bend(root, lost)) > 0.f) met = size + 1;
+      const float gap = worst(work, group, bend(root, lost));
+      if (peak <= 0.f && gap > peak) peak = gap, closest = size + 1;
     }
     each(team, width - size, [&](int i) CF_LAMBDA { removals[index * width + size + i] = -1; });
-    once(team, [&]() CF_LAMBDA { enough[index] = met ? met : size; });
+    once(team, [&]() CF_LAMBDA { enough[index] = closest; });
   }
 
  private:
@@ -171,8 +173,7 @@ struct OwnSum {
 
   // The rivals to work on: for a target all, and otherwise the `need` that the fewest removals bring ahead.
   CF_INLINE int choose_group(Team team, const Work& work, int64_t index, float root, int limit) const {
-    int rivals = 0;
-    float bound = limit;
+    int rivals = 0, bound = limit;
     for (int slot = 0; slot < slots; ++slot) {
       const bool is_rival = slot != focus[index] && pool[index * slots + slot] >= 0;
       const float steps = !is_rival  ? kInfinity
@@ -180,7 +181,7 @@ struct OwnSum {
                                      : steps_to_pass(team, work, slot, root, bound);
       once(team, [&]() CF_LAMBDA { work.steps[slot] = steps; });
       rivals += is_rival;
-      if (need == 1) bound = least(bound, steps);
+      if (need == 1 && steps < bound) bound = most(steps, 0.f) + 1;
     }
     each(team, slots, [&](int slot) CF_LAMBDA {
       int place = 0;
@@ -192,22 +193,26 @@ struct OwnSum {
     return targeted ? rivals : least(rivals, need);
   }
 
-  // With a fraction for the last one. Beyond `bound`, only an estimate. Never NaN, so that the slots sort.
-  CF_INLINE float steps_to_pass(Team team, const Work& work, int slot, float root, float bound) const {
-    float gap = work.gap[slot], lost = 0.f;
-    if (gap > 0.f) return -gap;
+  // With a fraction for the last one. Where `bound` do not suffice, beyond it by the share of the gap that is
+  // left.
+  CF_INLINE float steps_to_pass(Team team, const Work& work, int slot, float root, int bound) const {
+    float sum = work.gap[slot], peak = sum, lost = 0.f;
+    if (sum > 0.f) return -sum;
     each_lanes(team, work.count, [&](int r) CF_LAMBDA {
       store(work.spare + r, load(work.gains[slot] + r) + load(work.closed + r));
     });
-    for (int step = 0;; ++step) {
+    for (int step = 0; step < bound; ++step) {
       const Best best = arg_max(team, work.count, [&](int r) CF_LAMBDA { return load(work.spare + r); });
-      if (!(best.value > 0.f)) return gap < 0.f ? least(kFar, 1e6f * (1.f + gap / work.gap[slot])) : kFar;
-      const float left = -gap - bend(root, lost += work.weight[best.position]) * work.own[slot];
-      const float steps = step + left / best.value;
-      if (!(left >= best.value && steps <= bound)) return least(kFar, steps);
-      gap += best.value;
+      if (!(best.value > -kInfinity)) break;
+      sum += best.value, lost += work.weight[best.position];
+      const float gap = sum + bend(root, lost) * work.own[slot];
+      if (gap > 0.f) return least(kFar, step + peak / (peak - gap));
+      peak = most(peak, gap);
       once(team, [&]() CF_LAMBDA { work.spare[best.position] = -kInfinity; });
     }
+    return least(
+        kFar,
+        width + 1 + peak / (work.gap[slot] - 1e-30f));  // NaN becomes kFar, so that the slots always sort
   }
 };
 
