@@ -73,6 +73,12 @@ def item_item(device):
         ask(explainer, data)
 
 
+def graph(device):
+    data, random = random_model(Shape(3, lengths=(0, 1, 9, 40))).data, np.random.default_rng(0)
+    tables = {"user": random.normal(size=(data.n_users, 5)), "item": random.normal(size=(data.n_items, 5))}
+    ask(cf.Explainer(cf.LightGCN.from_weights(data, tables), max_size=3, device=device), data)
+
+
 def main(device):
     for shape in SHAPES:
         model = random_model(shape)
@@ -84,6 +90,7 @@ def main(device):
                 model = cf.NCF.from_weights(model.data, model.weights, weight_decay=2.0)
             cf.Explainer(model, influence="full", device=device).influence(2, [0, 1])
         print(shape, flush=True)
+    graph(device)
     train(device)
     print("trainers", flush=True)
     item_item(device)

@@ -40,7 +40,7 @@ def propagate(adjacency, table, layers):
     return total / (layers + 1)
 
 
-def train(data, dim=64, layers=3, steps=400, batch=8192, rate=0.01, penalty=1e-4, seed=0):
+def train(data, dim=64, layers=3, steps=1000, batch=8192, rate=0.01, penalty=1e-4, seed=0):
     """The tables of users and items, by BPR and Adam."""
     random, adjacency = torch.Generator().manual_seed(seed), WholeGraph(data).adjacency()
     table = torch.randn(len(adjacency), dim, generator=random) * 0.1

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from cfrec_fast.adapters import self_check
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
+from cfrec_fast.models.base import Model
 
 
 class TrainingData:
@@ -38,6 +40,27 @@ class TrainingData:
         """By side: RecBole's number for each of our rows."""
         pairs = rows["user"][inner["user"]] * data.n_items + rows["item"][inner["item"]]
         self.interaction_of_event = np.unique(pairs, return_inverse=True)[1]
+
+
+def matrix_data(model: Any, batches: Any) -> TrainingData:
+    """For a model that keeps the matrix that it was built on."""
+    source = TrainingData(model, batches)
+    if (model.interaction_matrix != batches.dataset.inter_matrix(form="csr")).nnz:
+        raise InputError(
+            f"This {type(model).__name__} was built on other interactions than this train_data has. Give "
+            "the data that it was trained on: the same seed repeats a split."
+        )
+    return source
+
+
+def scoring_alike(wrapped: Model, model: Any, source: TrainingData) -> Model:
+    @torch.no_grad()
+    def theirs(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        pairs = {model.USER_ID: source.inner["user"][users], model.ITEM_ID: source.inner["item"][items]}
+        return torch.as_tensor(model.predict(pairs)).cpu().numpy()
+
+    self_check.same_scores(wrapped, theirs)
+    return wrapped
 
 
 def _unrolled(model: Any, rows: Any, users: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from cfrec_fast.adapters import implicit, recbole, surprise
+from cfrec_fast.adapters import implicit, pyg, recbole, recbole_graph, surprise
 from cfrec_fast.adapters.function import wrap_function
 from cfrec_fast.adapters.implicit_neighbours import wrap_neighbours
-from cfrec_fast.adapters.inspection import NO_USER_VECTOR, READS
+from cfrec_fast.adapters.inspection import READS
 from cfrec_fast.adapters.module import wrap_module
 from cfrec_fast.adapters.recbole_history import wrap_autoencoder, wrap_sequential
 from cfrec_fast.adapters.recbole_item_item import wrap_ease, wrap_knn
@@ -24,19 +24,22 @@ _ADAPTERS: dict[str, Callable[..., Model]] = {
     "surprise.SVD": surprise.wrap_svd,
     "recbole.EASE": wrap_ease,
     "recbole.ItemKNN": wrap_knn,
+    "recbole.LightGCN": recbole_graph.wrap_lightgcn,
     "recbole.MultiVAE": wrap_autoencoder,
     "recbole.SequentialRecommender": wrap_sequential,
     "recbole.NeuMF": partial(recbole.wrap_model, recbole.RecBoleNeuMF),
     "recbole.BPR": partial(recbole.wrap_model, recbole.RecBoleBPR),
+    "torch_geometric.LightGCN": pyg.wrap_lightgcn,
 }
-_GRAPH_MODELS = ("LightGCN", "NGCF", "GCMC", "DGCF", "SGL", "NCL", "SpectralCF", "KGAT", "KGCN", "KGIN")
+_GRAPH_MODELS = ("NGCF", "GCMC", "DGCF", "SGL", "NCL", "SpectralCF", "KGAT", "KGCN", "KGIN")
 
 
 def wrap(model: Any, data: Any = None, **options: Any) -> Model:
     """A copy of a model that was trained elsewhere, for `Explainer` and `verify`. See docs/own-model.md.
 
     `data` is what it was trained on: the matrix for implicit, nothing for Surprise, `train_data` for RecBole,
-    and anything that `read_interactions` takes for a torch module.
+    `edge_index` with `users=` for PyTorch Geometric, and anything that `read_interactions` takes for a torch
+    module.
 
     With `reads="history"` or `reads="sequence", length=50`, `model` is any function or module that scores all
     items from a user's history. See docs/history-models.md.
@@ -66,7 +69,10 @@ def _adapter_for(model: Any) -> Callable[..., Model]:
     if "recbole.AbstractRecommender" not in classes and isinstance(model, nn.Module):
         return wrap_module
     if any(ancestor.removeprefix("recbole.") in _GRAPH_MODELS for ancestor in classes):
-        raise InputError(f"{name} is a graph model. {NO_USER_VECTOR}")
+        raise InputError(
+            f"{name} is a graph model, and of those only LightGCN can be wrapped. Removing an edge "
+            "is followed through LightGCN's plain weighted sums, and other models have further steps."
+        )
     raise InputError(
         f"There is no adapter for {name}. There are adapters for {', '.join(_ADAPTERS)} and any "
         f"torch.nn.Module that scores (users, items) from a table of user vectors. {READS}"

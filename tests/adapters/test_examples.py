@@ -14,6 +14,8 @@ LIBRARIES = {
     "surprise_svd": "surprise",
     "recbole_bpr": "recbole",
     "recbole_sasrec": "recbole",
+    "recbole_lightgcn": "recbole",
+    "pyg_lightgcn": "torch_geometric",
     "autoencoder": "torch",
     "sequence_model": "torch",
     "torch_module": "torch",
