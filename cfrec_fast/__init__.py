@@ -4,6 +4,8 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
+from cfrec_fast import hooks
+
 if TYPE_CHECKING:
     from cfrec_fast.adapters.file import load as load
     from cfrec_fast.adapters.wrap import wrap as wrap
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from cfrec_fast.data.splits import temporal_split as temporal_split
     from cfrec_fast.errors import CfrecError as CfrecError
     from cfrec_fast.evaluate.accuracy import accuracy as accuracy
+    from cfrec_fast.evaluate.calibrate import calibrate as calibrate
     from cfrec_fast.evaluate.comparison import compare as compare
     from cfrec_fast.evaluate.comparison import random_sets as random_sets
     from cfrec_fast.evaluate.fidelity import fidelity as fidelity
@@ -63,6 +66,7 @@ _HOMES = {
     "Reason": "results.reasons",
     "Reasons": "results.reasons",
     "accuracy": "evaluate.accuracy",
+    "calibrate": "evaluate.calibrate",
     "compare": "evaluate.comparison",
     "explain_in_shards": "batch.shards",
     "explain_to": "batch.folder",
@@ -97,6 +101,14 @@ def _load(name: str) -> Any:
 def __dir__() -> list[str]:
     return _NAMES
 
+
+def _calibrate_unasked(model: Any, device: Any) -> None:
+    from cfrec_fast.evaluate.calibrate import calibrate_unasked
+
+    calibrate_unasked(model, device)
+
+
+hooks.after_training.append(_calibrate_unasked)
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for granted.
     __all__, __getattr__ = _NAMES, _load

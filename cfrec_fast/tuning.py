@@ -1,8 +1,7 @@
 """Every tuned constant, with how it was chosen. Sizes of batches and of caches stand beside their code.
 
 A *unit* is the spread of a model's scores over that of a typical five-star model, and scales all that is
-measured in scores. A *margin* is (least lead in units, share of the change in the gap, that share again
-over the set's size).
+measured in scores.
 """
 
 # Searching
@@ -26,14 +25,10 @@ ROUNDING = 2e-6
 
 FIVE_STAR_SPREAD = 0.85
 """Of the scores of the training data, for MF and NCF on MovieLens. It defines the unit."""
-DOT_MARGIN = (0.002, 0.0, 0.0)
-MLP_MARGIN = (0.01, 0.005, 0.3)
-MIXED_MARGIN = (0.02, 0.08, 0.25)
-"""A live GMF half overshoots in retraining as a dot head does, and a network's refits do not see that."""
-POSTERIOR_SHARE = 0.15
-"""FM's least lead is the noise of its posterior mean. This share covers a feedback weaker than usual."""
+CLEAR_LEAD = 0.002
+"""In units: a lead after a warm retraining that a longer one does not undo."""
 FOLD_IN_CAUTION = 0.125
-"""The share of those margins that a rescored set starts with, since folding in confirms it."""
+"""The share of the usual margin that a rescored set starts with, since folding in confirms it."""
 TEMPERATURE = 0.03
 """In units: the search also works against the rivals that are about this far behind the best."""
 OVERSHOOT = 1.15
@@ -50,6 +45,57 @@ TANGENT_ROUNDS, TANGENT_STRIDE = 12, 0.5
 """A round on a module's tangents aims to close this share of the gaps. Tangents do not hold for the whole
 way, and on them alone a goal may seem out of reach that the module does reach."""
 
+# Calibration. docs/confidence.md gives the method.
+
+CONFIDENCE = 0.9
+LEVELS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
+"""Where the errors' quantiles are kept. Model files rely on this."""
+USUAL_HISTORY, HISTORY_RANGE = 32, (2, 1000)
+"""Where an error's scale is stated, and the lengths beyond which it is not extrapolated. Likewise."""
+LEAST_MARGIN = 0.2
+"""In scales, for an estimate that hardly ever overstates: rounding must not decide a set. Not tuned."""
+TRAINER_NOISE = 0.02
+"""In units. Default MF and NCF on ML-100K stay below half of this, and sampling trainers far above it."""
+PRIOR_WIDTHS, LARGEST_POWER = (2.0, 2.0, 2.0, 0.4, 0.4), 0.75
+"""How far a fit strays from the prior's logarithms and powers: about their spread among 20 pairs of a model
+and a data set. There the support of the items explained nothing beyond the history's length."""
+RETRAININGS, RETRAININGS_UNASKED, LEAST_RETRAININGS = 20, 10, 2
+MOST_SETS, LEAST_SETS, LEAST_USERS = 400, 30, 200
+"""400 sets place a 90% quantile to ±1.5 points, and 30 to ±5. Fewer users seldom give 30."""
+GROUP_SHARE = 0.05
+"""Of all users, the most in one retraining. On ML-100K that costs NCF's sets up to three points."""
+USERS_PER_SET = 4
+"""How many users are searched for each set wanted, where most have none. A matter of cost."""
+POSTERIOR_SWEEPS = 2000
+"""Of the chains that the prior "posterior" was measured on."""
+PRIORS: dict[str, tuple[tuple[float, float, float, float, float], tuple[float, ...]]] = {
+    "dot": ((0.0047, 0.027, 0.02, -0.2, 0.0), (-8.6, -4.0, -2.0, -1.0, -0.3, 0.0, 0.4, 1.0, 2.5, 4.0, 8.0)),
+    "network": (
+        (0.045, 0.036, 0.11, -0.6, -0.0),
+        (-8.6, -4.6, -2.1, -1.2, -0.4, 0.1, 0.8, 1.7, 3.6, 5.9, 6.2),
+    ),
+    "mixed": ((0.0036, 0.092, 0.0056, 0.3, 0.1), (-3.8, -1.7, -0.2, 0.2, 0.8, 1.4, 2.5, 3.6, 6.5, 8.8, 16.2)),
+    "posterior": (
+        (0.018, 0.021, 0.028, -0.5, 0.5),
+        (-4.9, -2.1, -0.3, 0.3, 1.3, 2.0, 2.9, 3.6, 9.6, 9.6, 13.4),
+    ),
+    "steady": ((0.012, 0.043, 0.0078, 0.3, 0.1), (-2.9, -1.6, -0.2, 0.4, 1.2, 1.8, 2.6, 4.6, 6.9, 9.5, 14.1)),
+    "unsettled": ((0.017, 0.066, 0.21, -0.2, 0.3), (-1.4, -0.2, 0.9, 1.6, 2.4, 2.9, 4.3, 5.4, 6.2, 7.2, 9.0)),
+    "sampled": ((0.11, 0.036, 0.45, -0.6, 0.6), (-0.0, 0.9, 1.9, 2.6, 3.3, 3.9, 5.2, 6.4, 8.2, 10.7, 11.0)),
+}
+"""The fields of a `Calibration`, printed by bench/priors.py. It pools ML-100K, whole and cut into short
+histories, for the scale, and takes at each level the largest quantile of any one model and data set."""
+
+WRAP_BUDGET = 6.0
+"""Seconds of retraining in `wrap`. The costs below are seconds too, on one core of an AMD EPYC."""
+SGD_COST, TRAINSET_COST = (5e-8, 1.5e-9), 2e-6
+"""For each interaction in an epoch, and each factor of it; and for building Surprise's trainset."""
+ALS_COST = (2e-8, 1e-9, 3e-10)
+"""The same in a sweep, and for each user and item and the square of the factors."""
+RECBOLE_COST = 3e-6
+TORCH_COST = (3e-5, 4e-9, 1e-10)
+"""With its backward pass: for each operation, each number that it writes, and each product in a matrix's."""
+
 # Trainers that sample their negatives
 
 SAMPLING_TEMPERATURE = 0.1
@@ -60,20 +106,15 @@ moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two li
 HARD_NEGATIVES, OTHER_NEGATIVES = 192, 512
 """A user's best items, and a sample of the rest, stand for all negatives. A matter of cost."""
 
-# Wrapped models. Margins were chosen on ML-100K under each library's own retraining, and ALS's on Last.fm.
+# Wrapped models
 
-NOISY_MARGINS = (0.15, 0.3)
-"""For trainers that draw their samples at random, so that no two retrainings agree closely."""
-SURPRISE_MARGINS = (0.075, 0.25)
-SETTLED_MARGINS = (0.02, 0.07)
-"""For a module that is a dot product and stands still."""
 MOST_UNREST = 0.05
 """A module stands still if refitting with nothing removed changes at most this share of first items."""
 AGREEING_PENALTIES = (0.25, 1.2)
 """The penalty that a module's weights imply, over the stated one, where the two agree. The paper's NCF,
 which has not converged, gives 0.36. AdamW's decay gives far less."""
-ALS_DRIFT = 3 * 15
-"""A slow drift adds up over the 15 sweeps of a usual retraining, and a margin covers three times its RMS."""
+ALS_DRIFT = 15
+"""A slow drift adds up over the 15 sweeps of a usual retraining."""
 LEAST_MISFITS = 0.025
 """The share of IDs that must fit like strangers for data to be refused. Chosen with the ratios in
 adapters/self_check.py on MovieLens, Last.fm, Yelp and generated data, so that right data hardly ever is."""

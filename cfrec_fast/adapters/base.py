@@ -12,8 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
+from cfrec_fast.data.notes import note
 from cfrec_fast.errors import CfrecError
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.base import FactorModel
 
@@ -37,6 +40,25 @@ class Wrapped(FactorModel):
     def settings(self) -> dict[str, Any]:
         return asdict(self)  # type: ignore[call-overload]
 
+    def prior(self) -> Calibration | None:
+        usual = "steady" if self.protocol == "scratch" else "unsettled"
+        return Calibration.prior("sampled" if self.training() else usual)
+
+    @abstractmethod
+    def retraining_cost(self) -> float:
+        """In seconds of a usual core, worked out from the size of the work."""
+
+    def spare_retrainings(self) -> int:
+        if not self.has_trainer:
+            return 0
+        if (affordable := int(tuning.WRAP_BUDGET / self.retraining_cost())) >= tuning.LEAST_RETRAININGS:
+            return affordable
+        note(
+            "Retraining this model is too much work to do unasked, so its confidence rests on cautious "
+            "figures from other data. cf.calibrate(model) measures its own."
+        )
+        return 0
+
     def require_trainer(self) -> None:
         if self.library and find_spec(self.library[0]) is None:
             raise CfrecError(
@@ -57,6 +79,11 @@ class Wrapped(FactorModel):
                 yield {name: tensor.to(device) for name, tensor in weights.items()}
 
         return Retrainer(run, bytes_each=2**62)
+
+
+def protocol_for(random_state: Any) -> str:
+    """A replay from the same seed changes far less than training on does. From another, it changes more."""
+    return "scratch" if isinstance(random_state, int | np.integer) else "warm"
 
 
 @contextmanager

@@ -10,12 +10,13 @@ import torch
 
 from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
-from cfrec_fast.adapters.base import Wrapped
+from cfrec_fast.adapters.base import Wrapped, protocol_for
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import objectives
 from cfrec_fast.models.factor.implicit_mf import confidence_loss, over_all_pairs
 from cfrec_fast.models.factor.sampling import Training
@@ -67,14 +68,15 @@ class ImplicitALS(_Factors):
 
     kind = "implicit-als"
 
-    @property
-    def margins(self) -> tuple[float, float]:  # type: ignore[override]
-        """Retraining an unconverged model goes on moving its scores, by many times one sweep's change.
+    def prior(self) -> Calibration:
+        """Training on moves the scores of an unconverged model, by many times one sweep's change."""
+        usual = Calibration.prior("steady")
+        return replace(usual, base=usual.base + tuning.ALS_DRIFT * self.unrest * (self.protocol == "warm"))
 
-        And the fewer users there are to a factor, the more all items follow one user's change.
-        """
-        base, share = 0.005 + tuning.ALS_DRIFT * self.unrest, 2 * self.factors / self.data.n_users
-        return min(base, tuning.NOISY_MARGINS[0]), min(share, tuning.NOISY_MARGINS[1])
+    def retraining_cost(self) -> float:
+        data, (each, per_factor, per_square) = self.data, tuning.ALS_COST
+        solves = (data.n_users + data.n_items) * self.factors**2 * per_square
+        return self.iterations * (len(data) * (each + per_factor * self.factors) + solves)
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return over_all_pairs(weights["user"], weights["item"], rows.by_user, self._loss(rows.by_user))
@@ -115,7 +117,10 @@ class ImplicitBPR(_Factors):
 
     kind = "implicit-bpr"
     states_items = False
-    margins = tuning.NOISY_MARGINS
+
+    def retraining_cost(self) -> float:
+        each, per_factor = tuning.SGD_COST
+        return self.iterations * len(self.data) * (each + per_factor * self.factors)
 
     def training(self) -> Training:
         popularity = Rows.of(self.data, CPU).by_user.others.bincount(minlength=self.data.n_items)
@@ -211,7 +216,7 @@ def _adopt(wrapped: _Factors, source: Any, given: Any, check_data: bool) -> None
             + ("The matrix is transposed: give" if transposed else "Give")
             + " the matrix that the model was trained on, as users by items."
         )
-    wrapped.adopt(data, _weights_of(source))
+    wrapped.adopt(data, _weights_of(source)).protocol = protocol_for(source.random_state)
     nothing_had = scipy.sparse.csr_matrix((1, data.n_items), dtype=np.float32)
 
     def theirs(users: np.ndarray, items: np.ndarray) -> np.ndarray:

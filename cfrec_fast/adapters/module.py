@@ -3,6 +3,7 @@
 import copy
 import inspect
 import logging
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +18,14 @@ from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
 from cfrec_fast.adapters.base import Wrapped, seeded
 from cfrec_fast.adapters.inspection import Anatomy, call_forward, inspect_module
+from cfrec_fast.adapters.meter import cost_of
 from cfrec_fast.adapters.recognition import read_head
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import objectives
 from cfrec_fast.models.factor.linearised import ModuleProblems
 from cfrec_fast.models.factor.lookups import Forward
@@ -52,7 +55,7 @@ class TorchModule(Wrapped):
 
     kind = "torch-module"
     protocols = ("warm",)
-    margins = tuning.NOISY_MARGINS
+    settled_prior = ""
 
     def attach(
         self,
@@ -126,6 +129,24 @@ class TorchModule(Wrapped):
     def scorer(self, device: torch.device, weights: Weights | None = None) -> Scorer:
         scorer = super().scorer(device, weights)
         return ModuleScorer(scorer.users) if isinstance(scorer.users, ModuleProblems) else scorer
+
+    def prior(self) -> Calibration | None:
+        return Calibration.prior(self.settled_prior) if self.settled_prior else super().prior()
+
+    @property
+    def has_trainer(self) -> bool:
+        return self._retrain is not None
+
+    def retraining_cost(self) -> float:
+        """The caller's function says nothing of its length, so one run is counted, as far as it may go."""
+        most = tuning.WRAP_BUDGET / tuning.LEAST_RETRAININGS
+        try:
+            return cost_of(
+                lambda: self.retrained(np.ones(len(self.data), bool), warm=True, epochs=None), most
+            )
+        except Exception as error:  # explaining works without it, and verify raises it again
+            log.warning(f"The retrain function failed: {error}")
+            return math.inf
 
     def require_trainer(self) -> None:
         if self._retrain is None:
@@ -233,9 +254,9 @@ def _set_penalty(wrapped: TorchModule, weight_decay: float | None) -> None:
         wrapped.penalty = stated[0]
         is_still = not wrapped.negatives and _stands_still(wrapped.users(CPU))
         if is_still and wrapped.is_dot_product:
-            wrapped.margins = tuning.SETTLED_MARGINS
+            wrapped.settled_prior = "steady"
         elif not (wrapped.negatives or wrapped.is_dot_product):
-            wrapped.margins, wrapped.converged = tuning.MIXED_MARGIN, is_still  # type: ignore[assignment]
+            wrapped.settled_prior, wrapped.converged = "mixed" * is_still, is_still
     else:
         log.warning(
             f"The module's weights are far from standing still under weight_decay={weight_decay:g} as an L2 "

@@ -89,7 +89,6 @@ class _RecBole(Wrapped):
     """With Adam, these two state the same for each user; see `Training`."""
 
     states_items = False
-    margins = tuning.NOISY_MARGINS
 
     def __post_init__(self) -> None:
         self._source: _Source | None = None
@@ -123,6 +122,9 @@ class _RecBole(Wrapped):
             "penalty": self.penalty,
             "repeats": rows.by_user.values,
         }
+
+    def retraining_cost(self) -> float:
+        return self.epochs * len(self.data) * self.ratio * tuning.RECBOLE_COST
 
     def require_trainer(self) -> None:
         if self._source is None:
@@ -203,7 +205,7 @@ def wrap_model(
         ratio=int(sampling["sample_num"]),
         epochs=checks.whole("epochs", min(config["epochs"], _USUAL_EPOCHS) if epochs is None else epochs),
     )
-    wrapped._source = source
+    wrapped._source, wrapped.protocol = source, "scratch"
     users = wrapped.adopt(source.data, weights).scorer(CPU).users
     if config["learner"].lower() == "adam":
         # The loss is a mean over the rows, of which an interaction has this many in our weights.

@@ -9,7 +9,7 @@ import torch
 
 from cfrec_fast import limits, tuning
 from cfrec_fast.adapters import self_check
-from cfrec_fast.adapters.base import Wrapped
+from cfrec_fast.adapters.base import Wrapped, protocol_for
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.readers.interactions import read_interactions
 from cfrec_fast.errors import InputError
@@ -40,8 +40,11 @@ class SurpriseSVD(Wrapped):
     """Surprise's `lr_pu`, `reg_pu` and the like."""
 
     kind = "surprise-svd"
-    margins = tuning.SURPRISE_MARGINS
     library = ("surprise", "scikit-surprise")
+
+    def retraining_cost(self) -> float:
+        each, per_factor = tuning.SGD_COST
+        return len(self.data) * (tuning.TRAINSET_COST + self.n_epochs * (each + per_factor * self.n_factors))
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {"mean": (), "order": (len(data),)}
@@ -138,7 +141,7 @@ def wrap_svd(model: Any, data: Any = None) -> SurpriseSVD:
     weights = _parameters(model, user_inner, item_inner) | {
         name: torch.tensor(at) for name, at in places.items()
     }
-    wrapped.adopt(own, weights)
+    wrapped.adopt(own, weights).protocol = protocol_for(seed)
     self_check.same_scores(
         wrapped,
         lambda u, i: np.array(list(map(model.estimate, user_inner[u].tolist(), item_inner[i].tolist()))),

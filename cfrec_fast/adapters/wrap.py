@@ -15,6 +15,7 @@ from cfrec_fast.adapters.module import wrap_module
 from cfrec_fast.adapters.recbole_history import wrap_autoencoder, wrap_sequential
 from cfrec_fast.adapters.recbole_item_item import wrap_ease, wrap_knn
 from cfrec_fast.errors import InputError
+from cfrec_fast.models import checks
 from cfrec_fast.models.base import Model
 
 _ADAPTERS: dict[str, Callable[..., Model]] = {
@@ -34,7 +35,7 @@ _ADAPTERS: dict[str, Callable[..., Model]] = {
 _GRAPH_MODELS = ("NGCF", "GCMC", "DGCF", "SGL", "NCL", "SpectralCF", "KGAT", "KGCN", "KGIN")
 
 
-def wrap(model: Any, data: Any = None, **options: Any) -> Model:
+def wrap(model: Any, data: Any = None, *, calibrate: bool = True, **options: Any) -> Model:
     """A copy of a model that was trained elsewhere, for `Explainer` and `verify`. See docs/own-model.md.
 
     `data` is what it was trained on: the matrix for implicit, nothing for Surprise, `train_data` for RecBole,
@@ -47,6 +48,8 @@ def wrap(model: Any, data: Any = None, **options: Any) -> Model:
     Another torch module takes the options `loss` ("mse", "bce" or "bpr"), `weight_decay`, `negatives`,
     `user_rows`, `item_rows`, `user_tables`, `score` and `retrain`. `check_data=False` skips the test
     that the model knows the data.
+
+    Where retraining is cheap, `wrap` retrains a copy a few times to calibrate, unless `calibrate=False`.
     """
     adapter = wrap_function if "reads" in options else _adapter_for(model)
     known = [p.name for p in inspect.signature(adapter).parameters.values() if p.kind == p.KEYWORD_ONLY]
@@ -55,7 +58,8 @@ def wrap(model: Any, data: Any = None, **options: Any) -> Model:
             f"Wrapping a {type(model).__name__} has no option {unknown[0]!r}. "
             f"It has: {', '.join(known) or 'none'}."
         )
-    return adapter(model, data, **options)
+    wrapped = adapter(model, data, **options)
+    return wrapped.finish_training() if checks.flag("calibrate", calibrate) else wrapped
 
 
 def _adapter_for(model: Any) -> Callable[..., Model]:

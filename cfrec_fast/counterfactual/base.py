@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
 from cfrec_fast.counterfactual.goal import Found, Goal, Proposer
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.users import UserBatch
 from cfrec_fast.ops import native
 from cfrec_fast.ops.reasons import Named, Stakes
@@ -27,6 +29,11 @@ class Counterfactual:
     """Whether `without` is the truth and no estimate. It then confirms every set."""
     paper_scope: str = "user"
     """The influence that ACCENT and FIA take on this model."""
+    calibration: Calibration | None = None
+    """The error model of an estimate, in scores of `unit`."""
+    unit: float = 1.0
+    confidence: float = tuning.CONFIDENCE
+    """What a set has to reach to be `found`."""
 
     def __init__(self, model: Model, everyone: UserBatch) -> None:
         self.model, self.everyone = model, everyone
@@ -57,6 +64,10 @@ class Counterfactual:
     def least_lead(self, goal: Goal, change: Tensor, size: Tensor) -> Tensor | float:
         """By how much `without` has to say that a set of that size wins, which moved a gap that far."""
         return 0.0
+
+    def error_model(self, goal: Goal) -> dict[str, Any]:
+        """An estimate's `margins`, `curve` and `noisy_base`; see csrc/core/aftermath.h."""
+        return {}
 
     def pool_size(self, reach: int) -> int:
         """How many of the best items a search needs, to reason about the first `reach`."""

@@ -52,7 +52,8 @@ def verify(
 
     `explanations` may be any table, or file, of `user, item, removed, replacement`. `protocol` is "warm"
     (train on to convergence), "scratch" (replay the training) or "published" (as the original ACCENT code
-    does). `sample` checks that many, drawn with `seed`. `group` users share a retraining, and identical sets
+    does); by default, the model's `protocol`, which its claims are about.
+    `sample` checks that many, drawn with `seed`. `group` users share a retraining, and identical sets
     always do. `steps` overrides the protocol's steps or sweeps. A `rescored` claim is judged by the model as
     it is, on the shorter history. With a Dask `client`, its workers retrain. With a folder
     of `checkpoints`, the same call continues after an interruption.
@@ -73,7 +74,9 @@ def verify(
         )
     explanations = explanations[indices]
     check_made_by(model, explanations, candidates)
-    table, everyone, protocol = explanations.table, model.users(device), protocol or model.protocol
+    table, everyone = explanations.table, model.users(device)
+    # A replay of another length would give another model, whatever is removed.
+    protocol = protocol or (model if steps is None else type(model)).protocol
     known = pc.invert(pc.is_in(table["cause"], pa.array(["unknown_user"]))).to_numpy()
     judges = np.where(table["claim"].to_numpy() == "rescored", "rescored", protocol)
     judges = np.where(column(table, "history").is_valid().to_numpy(zero_copy_only=False), "fold-in", judges)
@@ -115,7 +118,11 @@ def _verdicts(
         fair & claims.hold(after),
         fair & after.passed,
         fair & (after.item_rank >= places),
-        placebo.first != before.first,
+        torch.where(
+            claims.top_n > 0,
+            (before.item_rank < places) & (placebo.item_rank >= places),
+            placebo.first != before.first,
+        ),
         before.lead.nan_to_num(torch.inf, torch.inf),
         users.spans.length,
     )

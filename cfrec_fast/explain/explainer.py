@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, progress
+from cfrec_fast import limits, progress, tuning
 from cfrec_fast.counterfactual import choice
 from cfrec_fast.counterfactual.base import Counterfactual
 from cfrec_fast.errors import CfrecError, InputError
@@ -44,7 +44,8 @@ class Explainer:
     considers, the recommended one included. `influence` and `search` choose the two parts of the paper's
     framework freely, by name or as functions of your own (see explain/paper/custom.py). `steps` is T2 for
     data-based influence. `max_size` bounds a set: by default at 50, and not at all for the paper's methods.
-    `margin` scales the safety margin: larger values give larger sets that hold more often.
+    A set is grown until it has the `confidence`: higher values give larger sets that hold more often.
+    `margin` multiplies the lead that this takes.
 
     An Explainer keeps its item-side work between calls, and several threads may share it.
     """
@@ -61,6 +62,7 @@ class Explainer:
         search: str | SearchFunction | None = None,
         steps: int | None = None,
         max_size: int | None = None,
+        confidence: float = tuning.CONFIDENCE,
         margin: float = 1.0,
     ) -> None:
         self._tabulate = Tabulator(trained(model))
@@ -71,12 +73,16 @@ class Explainer:
             "claim": claim,
             "k": k,
             "device": device,
+            "confidence": confidence,
             "margin": margin,
             **parts,
         }
         """Every keyword as it was given. Workers rebuild the Explainer from them, and folders hash them."""
         self.k = limits.check("k", k, least=2)
         self.margin = checks.positive("margin", margin, or_zero=True)
+        self.confidence = checks.positive("confidence", confidence)
+        if self.confidence > 1:
+            raise InputError(f"confidence is a chance from 0 to 1, such as 0.9, not {confidence!r}.")
         self.device = native.choose_device(device)
         if claim is not None and claim not in CLAIMS:
             raise InputError(f"claim must be 'retrained' or 'rescored', not {claim!r}.")
@@ -88,6 +94,7 @@ class Explainer:
                 "the model as it is recommends once the interactions are deleted."
             )
         self._counterfactual = retrained or self._rescoring
+        self._counterfactual.confidence = self.confidence
         self._method = Method(self._counterfactual, method, influence, search, steps)
         self.method, self.steps, self.claim = (
             self._method.name,
@@ -102,7 +109,7 @@ class Explainer:
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = ("method", "claim", "k", "max_size", "margin", "steps")
+        names = ("method", "claim", "k", "max_size", "confidence", "margin", "steps")
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def explain(

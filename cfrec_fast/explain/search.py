@@ -80,14 +80,15 @@ def solve(
         rank=goal.rank,
         exact=exact,
         surplus=found.surplus,
+        change=found.change,
+        **counterfactual.error_model(goal),
     )
-    details, refuted = {"rival_share": told.rival_share, "resurfaces": told.resurfaces}, told.overtaken
-    outcome = Outcome(item, told.replacement, answers, details)
+    details = {"confidence": told.confidence, "rival_share": told.rival_share, "resurfaces": told.resurfaces}
+    outcome, refuted = Outcome(item, told.replacement, answers, details), told.overtaken
     if exact:
         refuted = _confirm(goal, answers, review)
         proved = found.smallest if attempts == tuning.ATTEMPTS else None
         details["smallest"] = (answers.size == 1) if proved is None else (answers.size == 1) | proved
-        details["confidence"] = torch.ones_like(answers.lead)
     if attempts > 1 and refuted.any():
         which = refuted.nonzero()[:, 0]
         joining = told.outsiders[which].sort(descending=True).values

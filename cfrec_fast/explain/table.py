@@ -18,6 +18,7 @@ from cfrec_fast.results import columns as schema
 _SHOWN = {
     Status.found: ("found", None),
     Status.weak: ("weak", None),
+    Status.trainer_noise: ("weak", "trainer_noise"),
     Status.none: ("none", "not_found"),
     Status.no_history: ("no_history", "short_history"),
     Status.no_candidates: ("no_candidates", "no_candidates"),

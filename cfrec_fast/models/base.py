@@ -3,17 +3,19 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, progress
+from cfrec_fast import hooks, limits, progress
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks, storage
 from cfrec_fast.models.audience import Audience
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.fingerprint import fingerprint
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.models.users import UserBatch
@@ -64,8 +66,10 @@ class Resident:
 class Model(ABC):
     kind: ClassVar[str]
     """The model's name in files and on the command line."""
-    protocol: ClassVar[str] = "warm"
-    """What `verify` retrains by, unless told otherwise."""
+    protocol: str = "warm"
+    """The retraining that this model's claims are about. `verify` takes it unless told otherwise."""
+    calibration: Calibration | None = None
+    """How far estimates of that retraining miss, where it was measured on this model."""
     continued_protocol: ClassVar[str] = "warm"
     """The protocol that trains on from where training stopped."""
     influence_steps: ClassVar[int | None] = None
@@ -96,6 +100,16 @@ class Model(ABC):
         raise InputError(
             f"{type(self).__name__} cannot be retrained, so only rescored claims can be checked."
         )
+
+    def spare_retrainings(self) -> int:
+        """How many retrainings `fit` or `wrap` can afford to calibrate with, by the size of the work."""
+        return 0
+
+    def finish_training(self, device: Any = "cpu") -> Self:
+        """The last step of a `fit` or `wrap` that may have retrainings to spare."""
+        for step in hooks.after_training:
+            step(self, device)
+        return self
 
     def retrained_users(self, weights: Weights, dropped: Tensor) -> UserBatch:
         """All users under the weights of a retraining that lacked the interactions of this mask."""
@@ -141,7 +155,7 @@ class Model(ABC):
             {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
         )
         self._simplified = Resident(self.simplify(self._weights))
-        self._everyone = self._fingerprint = None
+        self._everyone = self._fingerprint = self.calibration = None
         self.replayable = False
         return self
 
@@ -175,7 +189,11 @@ class Model(ABC):
             **self.weights,
             **{f"data.{name}": as_tensor(array, CPU) for name, array in arrays.items()},
         }
-        origin = {"replayable": True} if self.replayable else {}
+        origin: dict[str, Any] = {"replayable": True} if self.replayable else {}
+        if self.protocol != type(self).protocol:
+            origin["protocol"] = self.protocol
+        if self.calibration is not None:
+            origin["calibration"] = asdict(self.calibration)
         return tensors, {"model": self.kind, "settings": self.settings, "data": about_data, **origin}
 
     def fingerprint(self) -> str:

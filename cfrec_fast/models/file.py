@@ -7,6 +7,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
 from cfrec_fast.models import storage
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor.fm import FM
 from cfrec_fast.models.factor.implicit_mf import ImplicitMF
 from cfrec_fast.models.factor.mf import MF
@@ -29,6 +30,9 @@ def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:
         model = _untrained(path, description, kinds)
         model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
         model.replayable = description.get("replayable", False)
+        model.protocol = description.get("protocol", model.protocol)
+        if "calibration" in description:
+            model.calibration = Calibration(**description["calibration"])
         return model
     except (InputError, KeyError, TypeError) as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.kernels import array, floats, ints
-from cfrec_fast.ops.signature import call, define
+from cfrec_fast.ops.signature import Array, call, define
 
 define(
     "aftermath",
@@ -22,9 +22,14 @@ define(
         "named": floats("B", 2),
         "leaders_before": floats("B", "rank", optional=True),
         "surplus": floats("B"),
+        "change": floats("B", optional=True),
+        "margins": floats("U", 3, optional=True),
+        "rows": Array(torch.int64, ("B",), optional=True, least=0, below="U"),
+        "curve": floats(2, "C", optional=True),
+        "noisy_base": float,
         "slot": ints("B", least=0, below="K"),
         **dict.fromkeys(("size", "replacement"), ints("B", written=True)),
-        **dict.fromkeys(("lead", "rival_share"), floats("B", written=True)),
+        **dict.fromkeys(("lead", "rival_share", "confidence"), floats("B", written=True)),
         "status": array(torch.int8, "B", written=True),
         "outsiders": ints("B", "L", written=True),
         **dict.fromkeys(("resurfaces", "overtaken"), array(torch.bool, "B", written=True)),
@@ -38,9 +43,15 @@ define(
             lambda s: not (s["exact"] or s["subject"] is not None) or s["leaders_before"] is not None,
             "a subject or an exact search needs leaders_before",
         ),
+        (
+            lambda s: s["margins"] is None or (s["rows"] is not None and s["change"] is not None),
+            "margins need rows and change",
+        ),
+        (lambda s: s["curve"] is None or s["C"] > 0, "a curve needs a knot"),
     ],
     ragged=False,
 )
+_NO_ERROR_MODEL = {"margins": None, "rows": None, "curve": None, "noisy_base": 0.0}
 
 
 class Review(NamedTuple):
@@ -55,6 +66,7 @@ class Review(NamedTuple):
 class Aftermath(NamedTuple):
     replacement: Tensor
     rival_share: Tensor
+    confidence: Tensor
     resurfaces: Tensor
     outsiders: Tensor
     """The leaders that the pool lacks, and −1 for the others."""
@@ -65,7 +77,7 @@ def aftermath(answers: Answers, review: Review, **goal: Any) -> Aftermath:
     """It weakens or withdraws the answers that do not stand."""
     size, lead, new = answers.size, answers.lead, torch.empty_like
     resurfaces = new(size, dtype=torch.bool)
-    told = Aftermath(new(size), new(lead), resurfaces, new(review.leaders), new(resurfaces))
+    told = Aftermath(new(size), new(lead), new(lead), resurfaces, new(review.leaders), new(resurfaces))
     call(
         "aftermath",
         leaders=review.leaders,
@@ -76,6 +88,6 @@ def aftermath(answers: Answers, review: Review, **goal: Any) -> Aftermath:
         lead=lead,
         status=answers.status,
         **told._asdict(),
-        **goal,
+        **{**_NO_ERROR_MODEL, **goal},
     )
     return told

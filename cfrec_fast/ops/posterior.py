@@ -37,11 +37,6 @@ class Posterior:
     loadings: "scipy.sparse.csr_array"
     """[users, features]"""
 
-    @property
-    def margin(self) -> float:
-        """About the noise of the posterior mean: a smaller lead would often not survive another chain."""
-        return 0.45 * self.spread / self.sweeps**0.5
-
     @cached_property
     def without_feedback(self) -> "Posterior":
         return replace(self, feedback=1.0)

@@ -10,12 +10,13 @@ class Status(IntEnum):
     no_history = 3
     no_candidates = 4
     failed = 5
-    at_limit = 6
+    trainer_noise = 6
+    at_limit = 7
     """The kernels' last. Results show this and the rest as one of the above, with a cause."""
-    impossible = 7
-    nothing_removable = 8
-    short_history = 9
-    not_in_list = 10
-    target_unavailable = 11
-    already_first = 12
-    unknown_user = 13
+    impossible = 8
+    nothing_removable = 9
+    short_history = 10
+    not_in_list = 11
+    target_unavailable = 12
+    already_first = 13
+    unknown_user = 14

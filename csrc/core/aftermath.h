@@ -3,6 +3,7 @@
 
 #include "core/answer.h"
 #include "core/head.h"
+#include "core/refit/goal.h"
 
 namespace cfrec::CFREC_LEVEL {
 
@@ -70,18 +71,24 @@ struct NamedScores {
 // With a subject, the replacement is the first item that has entered the top k, and a set needs one.
 // An `exact` search's is the leader. Otherwise an outsider that comes within the margin of the search's own
 // winner makes the set `weak`, and one that passes it withdraws the set. Both count as `overtaken`.
+//
+// The confidence is 1 for an exact search. An estimate gives the `margins` of all users, among whom these are
+// `rows`, and a `curve` from surplus/margin to confidence. A weak set is put down to the trainer's noise if
+// it leads by less than a base margin of at least `noisy_base`; and without a curve, every set is.
 struct Aftermath {
   static constexpr Occupancy kOccupancy{.teams = 12, .groups = 1};
   static constexpr int kUsers = 32;
 
   const int32_t *pool, *subject, *leaders, *slot;
-  const float *pool_scores, *leaders_before, *scores, *named, *surplus;
+  const float *pool_scores, *leaders_before, *scores, *named, *surplus, *change, *margins, *curve;
+  const int64_t* rows;
   int32_t *size, *replacement, *outsiders;
-  float *lead, *rival_share;
+  float *lead, *rival_share, *confidence;
   int8_t* status;
   uint8_t *resurfaces, *overtaken;
   int64_t users;
-  int slots, scored_slots, count, rank;
+  int slots, scored_slots, count, rank, knots;
+  float noisy_base;
   bool exact;
 
   explicit Aftermath(const Arguments& args)
@@ -94,11 +101,16 @@ struct Aftermath {
         scores(args.pointer<float>("scores")),
         named(args.pointer<float>("named")),
         surplus(args.pointer<float>("surplus")),
+        change(args.pointer<float>("change")),
+        margins(args.pointer<float>("margins")),
+        curve(args.pointer<float>("curve")),
+        rows(args.pointer<int64_t>("rows")),
         size(args.pointer<int32_t>("size")),
         replacement(args.pointer<int32_t>("replacement")),
         outsiders(args.pointer<int32_t>("outsiders")),
         lead(args.pointer<float>("lead")),
         rival_share(args.pointer<float>("rival_share")),
+        confidence(args.pointer<float>("confidence")),
         status(args.pointer<int8_t>("status")),
         resurfaces(args.pointer<uint8_t>("resurfaces")),
         overtaken(args.pointer<uint8_t>("overtaken")),
@@ -107,6 +119,8 @@ struct Aftermath {
         scored_slots(args.size("pool_scores", 1)),
         count(args.size("leaders", 1)),
         rank(args.number("rank")),
+        knots(curve ? args.size("curve", 1) : 0),
+        noisy_base(args.number("noisy_base")),
         exact(args.number("exact")) {}
 
   Queue queue(const Arguments&) const { return {(users + kUsers - 1) / kUsers}; }
@@ -125,6 +139,21 @@ struct Aftermath {
   }
 
   CF_INLINE void withdraw(int64_t user) const { size[user] = 0, lead[user] = NAN, status[user] = kNone; }
+
+  CF_INLINE void state_confidence(int64_t user, float beyond) const {
+    confidence[user] = exact ? 1.f : NAN;
+    if (!margins || size[user] == 0) return;
+    const Margin own = Margin::of(margins, rows[user]).for_size(size[user]);
+    const float margin = own.base + own.share * change[user], place = beyond / margin;
+    const bool is_noisy = own.base >= noisy_base && beyond + margin < own.base;
+    if (!curve || (status[user] == kWeak && is_noisy)) status[user] = kTrainerNoise;
+    if (!curve) return;
+    int next = 0;
+    while (next < knots && curve[next] < place) ++next;
+    const int low = most(next - 1, 0), high = least(next, knots - 1);
+    const float part = low == high ? 0.f : (place - curve[low]) / (curve[high] - curve[low]);
+    confidence[user] = curve[knots + low] + part * (curve[knots + high] - curve[knots + low]);
+  }
 
   CF_INLINE void judge(int64_t user) const {
     const int32_t *known = pool + user * slots, *best = leaders + user * count;
@@ -147,13 +176,16 @@ struct Aftermath {
     }
 
     overtaken[user] = false;
+    float beyond = surplus[user];
     if (!is_leader && size[user] > 0 && of_outsider > -kInfinity) {
       const float clear = of_rival - of_outsider;
       overtaken[user] = clear <= (status[user] == kFound ? lead[user] - surplus[user] : 0.f);
+      beyond = least(beyond, clear - (lead[user] - surplus[user]));
       lead[user] = least(lead[user], clear);
       if (overtaken[user]) status[user] = kWeak;
       if (overtaken[user] && clear <= 0.f) withdraw(user);
     }
+    state_confidence(user, beyond);
 
     const float earlier = is_leader                   ? leaders_before[user * rank + place]
                           : slot[user] < scored_slots ? before[slot[user]]

@@ -143,6 +143,6 @@ CF_INLINE void run_task(Team team, const Task& task, const Queue& queue, int64_t
 }
 
 // As in cfrec_fast/ops/status.py.
-enum Status : int8_t { kFound, kWeak, kNone, kNoHistory, kNoCandidates, kFailed, kAtLimit };
+enum Status : int8_t { kFound, kWeak, kNone, kNoHistory, kNoCandidates, kFailed, kTrainerNoise, kAtLimit };
 
 }  // namespace cfrec::CFREC_LEVEL

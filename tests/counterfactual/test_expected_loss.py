@@ -14,6 +14,7 @@ from cfrec_fast.counterfactual.goal import Goal
 from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
 from cfrec_fast.counterfactual.vector.expected_loss import ExpectedLoss
 from cfrec_fast.explain.loop import grow_and_prune
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.users import VectorBatch
@@ -89,7 +90,11 @@ def test_moves_and_drift(training, items, tolerance, device):
 def test_a_found_set_also_wins_after_the_drift(device):
     case = Case(TRAININGS["pointwise"], torch.device(device))
     model = SimpleNamespace(
-        data=case.data, margins=(0.01, 0.0), states_items=False, training=lambda: case.training
+        data=case.data,
+        calibration=Calibration(0.01, 1e-9, 1e-9, 0, 0, (1.0,) * 11),
+        protocol="warm",
+        states_items=False,
+        training=lambda: case.training,
     )
     users, refit = case.users, ExpectedRefit(model, case.users)
     pool, removable = users.top(48)[0], users.items % 5 > 0

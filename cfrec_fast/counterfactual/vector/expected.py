@@ -1,7 +1,7 @@
 """Refit for trainers with sampled negatives: the kernel searches on the moves of expected_loss.py.
 
-These trainers stop while the scores still move. So a set has to win both on the model as it stands and after
-the drift that more training would add.
+These trainers stop while the scores still move. So where retraining goes on from there (`warm`), a set has
+to win both on the model as it stands and after the drift that more training would add.
 """
 
 from dataclasses import replace
@@ -80,7 +80,7 @@ class _OnMoves(Proposer):
         else:
             own, slot = users.positions, goal.subject.long()[:, None]
         # How each other item drifts against the one in the slot, where that harms the goal.
-        drift = (jacobians @ drift[..., None])[own, :, 0]
+        drift = (jacobians @ drift[..., None])[own, :, 0] * (self.counterfactual.model.protocol == "warm")
         handicaps = sign * (sign * (drift - drift.gather(1, slot))).relu()
         head_start = _HEAD_START * users.scorer.unit
         ahead = torch.zeros_like(handicaps).scatter_(1, slot, sign * head_start)

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cfrec_fast import tuning
 from cfrec_fast.counterfactual.base import Counterfactual, Estimator
+from cfrec_fast.counterfactual.calibration import Bar, bar
 from cfrec_fast.counterfactual.goal import Found, Goal
 from cfrec_fast.counterfactual.vector.full_influence import FullInfluence
 from cfrec_fast.counterfactual.vector.influence import PairInfluence, user_influence
 from cfrec_fast.errors import InputError
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.models.factor.users import VectorBatch
@@ -33,6 +36,9 @@ class VectorRefit(Counterfactual):
         super().__init__(model, everyone)
         self.scorer, self.claim, self.exact = everyone.scorer, claim, claim == "rescored"
         self.paper_scope = "pair" if model.states_items and not self.exact else "user"
+        self.unit = self.scorer.unit
+        self.calibration = (not self.exact and (model.calibration or model.prior())) or self.usual_errors()
+        self._bars: dict[float, Bar] = {}
 
     @cached_property
     def refit(self) -> Refit:
@@ -59,20 +65,39 @@ class VectorRefit(Counterfactual):
 
     @property
     def clear_lead(self) -> float:
-        return 0.0 if self.exact else tuning.DOT_MARGIN[0] * self.scorer.unit
+        return 0.0 if self.exact else tuning.CLEAR_LEAD * self.scorer.unit
 
-    def usual_margin(self) -> tuple[float, ...]:
+    def usual_errors(self) -> Calibration:
+        """Of a model with this head that stands still."""
         head = self.scorer.users.head
         if not head.widths:
-            return tuning.DOT_MARGIN
-        return tuning.MIXED_MARGIN if head.features.shape[1] > head.widths[0] else tuning.MLP_MARGIN
+            return Calibration.prior("dot")
+        return Calibration.prior("mixed" if head.features.shape[1] > head.widths[0] else "network")
+
+    def _bar(self, caution: float) -> Bar:
+        if (key := caution) not in self._bars:
+            assert self.calibration is not None
+            # A rescored set is confirmed, so its margin only spares retries, and one serves everybody.
+            lengths = self.everyone.spans.length
+            lengths = lengths.new_full((1,), tuning.USUAL_HISTORY) if self.exact else lengths
+            confidence = tuning.CONFIDENCE if self.exact else self.confidence
+            caution *= tuning.FOLD_IN_CAUTION if self.exact else 1.0
+            self._bars[key] = bar(
+                self.calibration, lengths, self.unit, confidence=confidence, caution=caution
+            )
+        return self._bars[key]
 
     def margins(self, goal: Goal) -> Tensor:
         """[users, 3], in the model's scores."""
-        base, share, of_one = (*((not self.exact and self.model.margins) or self.usual_margin()), 0.0)[:3]
-        caution = goal.caution * (tuning.FOLD_IN_CAUTION if self.exact else 1.0)
-        own = [caution * base * self.scorer.unit, caution * share, caution * of_one]
-        return self.everyone.problems.vectors.new_tensor(own).repeat(len(goal.users), 1)
+        margins = self._bar(goal.caution).margins
+        return margins.repeat(len(goal.users), 1) if self.exact else margins.index_select(0, goal.users.rows)
+
+    def error_model(self, goal: Goal) -> dict[str, Any]:
+        if self.exact:
+            return {}
+        margins, curve, noisy_base = self._bar(goal.caution)
+        known = curve if self.model.has_trainer else None
+        return {"margins": margins, "rows": goal.users.rows, "curve": known, "noisy_base": noisy_base}
 
     def pool_size(self, reach: int) -> int:
         return max(tuning.POOL, reach + tuning.POOL_BEYOND_LIST)

@@ -8,6 +8,7 @@ from torch import Tensor
 from cfrec_fast import tuning
 from cfrec_fast.counterfactual.goal import Goal, Proposer, Trials
 from cfrec_fast.counterfactual.vector.refit import VectorRefit, vectors_of
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor.linearised import ModuleProblems
 from cfrec_fast.models.factor.module_scorer import ModuleRefit, weighted
 from cfrec_fast.models.factor.scorer import dot_schedules
@@ -19,8 +20,8 @@ from cfrec_fast.ops.status import Status
 class TangentRefit(VectorRefit):
     refit: ModuleRefit
 
-    def usual_margin(self) -> tuple[float, ...]:
-        return tuning.MIXED_MARGIN
+    def usual_errors(self) -> Calibration:
+        return Calibration.prior("mixed")
 
     def kernel_search(self, goal: Goal) -> None:
         return None

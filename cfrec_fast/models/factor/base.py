@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cfrec_fast.models.base import Model, Weights
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.users import VectorBatch
@@ -17,8 +18,6 @@ from cfrec_fast.ops.problems import Loss, Problems
 class FactorModel(Model):
     converged: bool = True
     """If not, refit measures a removal's effect against the trained vector as though that were optimal."""
-    margins: tuple[float, ...] | None = None
-    """Refit's margin (see tuning.py), for a model whose retraining is less predictable than usual."""
     states_items: bool = True
     """Whether `item_problems` gives any. If not, the paper's methods take the user's block alone."""
 
@@ -39,6 +38,15 @@ class FactorModel(Model):
     def loss_like(self, usual: Loss, side: Side) -> Loss | None:
         """The users' loss on other rows. A model that states it spares each fold-in a pass over all items."""
         return None
+
+    def prior(self) -> Calibration | None:
+        """For a model whose retraining is less predictable than that of one which stands still."""
+        return None
+
+    @property
+    def has_trainer(self) -> bool:
+        """If not, nothing can say how well its `retrained` claims hold."""
+        return True
 
     def training(self) -> Training | None:
         """For a trainer that samples its negatives."""

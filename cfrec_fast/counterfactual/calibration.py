@@ -1,0 +1,104 @@
+"""The error model of an estimate: learning it from retrainings, and the margins and confidence it gives."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfrec_fast import tuning
+from cfrec_fast.models.calibration import Calibration
+
+_LEAST_FACTOR, _OUT_OF_REACH = 1e-6, 1e6
+_JUST_BELOW = 1e-3
+
+
+class Evidence(NamedTuple):
+    """One entry for each set that was retrained. Scores are in units."""
+
+    history: np.ndarray
+    size: np.ndarray
+    change: np.ndarray
+    error: np.ndarray
+    """The estimated lead less the real one."""
+
+
+class Bar(NamedTuple):
+    """What a set has to clear; see csrc/core/aftermath.h."""
+
+    margins: Tensor
+    """[all users, 3]"""
+    curve: Tensor
+    """[2, knots]: surplus over margin, and the confidence there."""
+    noisy_base: float
+    """From this size on, the part of a margin that no set changes is the trainer's noise."""
+
+
+def bar(calibration: Calibration, lengths: Tensor, unit: float, *, confidence: float, caution: float) -> Bar:
+    """The margins at which sets reach `confidence`, times `caution`, for histories of these lengths."""
+    errors, levels = np.array(calibration.errors), np.array(calibration.levels)
+    needed = _needed(calibration, confidence)
+    factor = max(caution * needed, _LEAST_FACTOR)
+    # A step at the margin, so that a set is found just if it states the confidence asked for.
+    here, below = float(np.interp(needed, errors, levels)), errors < needed
+    short = np.minimum([*levels[below], here], confidence - _JUST_BELOW)
+    enough = [max(here, confidence) if needed < _OUT_OF_REACH else here, *levels[~below]]
+    knots = np.array([*errors[below], needed, needed, *errors[~below]]) / factor - 1
+    distinct, which = lengths.unique(return_inverse=True)
+    margins = _terms(_parameters(calibration), distinct.cpu().numpy()).T * [factor * unit, factor, factor]
+    return Bar(
+        torch.tensor(margins, dtype=torch.float32, device=lengths.device)[which].contiguous(),
+        torch.tensor(np.array([knots, [*short, *enough]]), dtype=torch.float32, device=lengths.device),
+        tuning.TRAINER_NOISE * unit * factor / _needed(calibration, tuning.CONFIDENCE),
+    )
+
+
+def _needed(calibration: Calibration, confidence: float) -> float:
+    """The lead, in scales, that gives this confidence. Few sets cannot vouch for a very high one."""
+    quantile = np.interp(confidence, calibration.levels, calibration.errors, right=_OUT_OF_REACH)
+    return max(float(quantile), tuning.LEAST_MARGIN)
+
+
+def learn(evidence: Evidence, prior: Calibration) -> Calibration:
+    """Fit the scale, starting from the prior's, and take conformal quantiles of the errors over it."""
+    from scipy.optimize import minimize
+
+    start, overstated = _parameters(prior), evidence.error > 0
+
+    def loss(point: np.ndarray) -> float:
+        """Of logistic errors. Only an overstated lead can break a claim, so the others are censored."""
+        scale, centre = scales(point[:-1], evidence), point[-1]
+        z = evidence.error / scale - centre
+        each = np.where(overstated, np.log(scale) + z + 2 * np.logaddexp(0, -z), np.logaddexp(0, centre))
+        return float(each.sum() + np.square((point[:-1] - start) / tuning.PRIOR_WIDTHS).sum() / 2)
+
+    powers = [(-tuning.LARGEST_POWER, tuning.LARGEST_POWER)] * 2
+    best = minimize(loss, [*start, 0.0], bounds=[(-12, 5)] * 3 + powers + [(-20, 20)]).x
+    # Rounded, so that the last digits of a retraining do not reach the explanations.
+    base, share, share_of_one = (float(f"{math.exp(each):.2g}") for each in best[:3])
+    terms = base, share, share_of_one, round(float(best[3]), 1), round(float(best[4]), 1)
+    return Calibration(*terms, quantiles(evidence, Calibration(*terms, ())), sets=len(evidence.error))
+
+
+def quantiles(evidence: Evidence, calibration: Calibration) -> tuple[float, ...]:
+    """The k-th smallest of n errors bounds the next with probability k/(n + 1), whatever their law."""
+    ordered = np.sort(evidence.error / scales(_parameters(calibration), evidence))
+    ranks = np.ceil(np.array(tuning.LEVELS) * (len(ordered) + 1) - 1e-9).astype(int)
+    return tuple(ordered[ranks[ranks <= len(ordered)] - 1].round(2).tolist())
+
+
+def scales(parameters: np.ndarray, evidence: Evidence) -> np.ndarray:
+    base, share, share_of_one = _terms(parameters, evidence.history)
+    return base + (share + share_of_one / evidence.size) * evidence.change
+
+
+def _parameters(calibration: Calibration) -> np.ndarray:
+    sizes = np.log([calibration.base, calibration.share, calibration.share_of_one])
+    return np.array([*sizes, calibration.base_power, calibration.share_power])
+
+
+def _terms(parameters: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """[base, share and share of one; histories]"""
+    relative = np.log(lengths.clip(*tuning.HISTORY_RANGE) / tuning.USUAL_HISTORY)
+    return np.exp(parameters[:3, None] + parameters[[3, 4, 4], None] * relative)
