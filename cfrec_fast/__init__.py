@@ -103,9 +103,7 @@ def __dir__() -> list[str]:
 
 
 def _calibrate_unasked(model: Any, device: Any) -> None:
-    from cfrec_fast.evaluate.calibrate import calibrate_unasked
-
-    calibrate_unasked(model, device)
+    import_module(f"{__name__}.evaluate.calibrate").calibrate_unasked(model, device)
 
 
 hooks.after_training.append(_calibrate_unasked)

@@ -27,7 +27,7 @@ def test_explained_rightly(name):
     assert runs_natively(wrapped) == own.style.native
     why = cf.Explainer(wrapped).explain(USERS)
     assert [one.item for one in why] == [own.first(own.module, user) for user in USERS]
-    found = [one for one in why if one.status == "found"]
+    found = [one for one in why if one.removed]
     assert len(found) >= 5
     assert own.share_that_holds(found[:10], group=5) >= 0.7
 
