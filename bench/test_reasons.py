@@ -85,8 +85,8 @@ def test_orderings(ours, report):
 def test_stop_showing_me_this(report):
     """The guide's recipe, for the first item of 50 users. Each gets a model trained afresh from the start."""
     data = dataset("ml-latest-small")
-    model = cf.MF().fit(data)
-    why = cf.Explainer(model).explain(some_users(data, 50), top_n=20)
+    model = cf.MF(dim=16).fit(data)
+    why = cf.Explainer(model).explain(some_users(data, 50), top_n=10)
     found, verdicts = why[why.sizes > 0], []
     for one in found:
         refitted = cf.MF(**model.settings).fit(data.without(one.user, one.removed))
