@@ -43,8 +43,6 @@ Arguments = dict[str, Array | type]
 
 def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     """Remembered until the tensor changes, since the same large tables come with every call."""
-    if extremes := _cpu.extremes(tensor):
-        return extremes
     version = None if tensor.is_inference() else tensor._version
     known = tensor.__dict__.get("_cfrec_range")
     if known is None or version is None or known[0] != version:
@@ -55,6 +53,8 @@ def value_range(tensor: torch.Tensor) -> tuple[int, int]:
 
 def fits(start: torch.Tensor, length: torch.Tensor, total: int, most: int = 2**31 - 1) -> bool:
     """Whether each start + min(length, most) is within `total`. The known ranges often settle it."""
+    if (end := _cpu.furthest(start, length, most)) is not None:
+        return end <= total
     if not start.numel() or value_range(start)[1] + min(value_range(length)[1], most) <= total:
         return True
     return int((start + length.clamp(max=most)).max()) <= total
@@ -155,7 +155,7 @@ class _Kernel:
         return _Layout(device, bound, ranges, unsettled)
 
     def _check_values(self, sizes: Sizes, ranges: list[tuple[str, int, int]], rules: list[Rule]) -> None:
-        for field, least, below in ranges:
+        for field, least, below in _cpu.doubtful(sizes, ranges):
             low, high = value_range(sizes[field])
             if low < least or high >= below:
                 allowed = f"must lie from {least} to {below - 1}"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
@@ -191,17 +192,32 @@ PyObject* layout(PyObject*, PyObject* values) try {
   return nullptr;
 }
 
-PyObject* extremes(PyObject*, PyObject* tensor) try {
-  TensorView view;
-  if (!view_of(tensor, view) || view.device_type != TensorView::kHost || view.kind != TensorView::kSigned ||
-      view.bits < 32 || view.count() == 0 || view.count() > 512 || !view.is_contiguous())
-    Py_RETURN_NONE;
-  const auto of = [&](const auto* values) {
-    const auto [low, high] = std::minmax_element(values, values + view.count());
-    return Py_BuildValue("LL", static_cast<long long>(*low), static_cast<long long>(*high));
-  };
-  return view.bits == 32 ? of(static_cast<int32_t*>(view.address()))
-                         : of(static_cast<int64_t*>(view.address()));
+PyObject* doubtful(PyObject*, PyObject* const* given, Py_ssize_t count) try {
+  if (count != 2 || !PyDict_Check(given[0]) || !PyList_Check(given[1]))
+    return PyErr_Format(PyExc_TypeError, "doubtful takes a dict and a list.");
+  const std::unique_ptr<PyObject, decltype(&Py_DecRef)> left(checked(PyList_New(0)), Py_DecRef);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(given[1]); ++i) {
+    PyObject* range = PyList_GET_ITEM(given[1], i);
+    const auto part = [&](int place) { return checked(PyTuple_GetItem(range, place)); };
+    const FewIntegers values(PyDict_GetItem(given[0], part(0)));
+    const int64_t least = PyLong_AsLongLong(part(1)), below = checked(PyLong_AsLongLong(part(2)));
+    bool within = values.count >= 0;
+    for (int at = 0; at < values.count; ++at) within &= least <= values[at] && values[at] < below;
+    if (!within) checked(PyList_Append(left.get(), range));
+  }
+  return Py_NewRef(left.get());
+} catch (const PythonError&) {
+  return nullptr;
+}
+
+PyObject* furthest(PyObject*, PyObject* const* given, Py_ssize_t count) try {
+  if (count != 3) return PyErr_Format(PyExc_TypeError, "furthest takes two tensors and a number.");
+  const FewIntegers start(given[0]), length(given[1]);
+  if (start.count < 0 || start.count != length.count) Py_RETURN_NONE;
+  const int64_t most = checked(PyLong_AsLongLong(given[2]));
+  int64_t end = 0;
+  for (int at = 0; at < start.count; ++at) end = std::max(end, start[at] + std::min(length[at], most));
+  return PyLong_FromLongLong(end);
 } catch (const PythonError&) {
   return nullptr;
 }

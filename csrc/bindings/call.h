@@ -16,7 +16,10 @@ PyObject* run(PyObject* module, PyObject* given);
 // layout(values): bytes that hold all of them but the floats and what is in the tensors.
 PyObject* layout(PyObject* module, PyObject* values);
 
-// extremes(tensor): the least and the largest of a few int32 or int64 on the host. None for any other tensor.
-PyObject* extremes(PyObject* module, PyObject* tensor);
+// These two settle the checks of a few integers on the host, and leave all others to torch.
+// doubtful(values, ranges): those of the (name, least, below) that are not seen to hold.
+PyObject* doubtful(PyObject* module, PyObject* const* given, Py_ssize_t count);
+// furthest(start, length, most): the largest start + min(length, most), or None.
+PyObject* furthest(PyObject* module, PyObject* const* given, Py_ssize_t count);
 
 }  // namespace cfrec

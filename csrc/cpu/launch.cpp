@@ -5,15 +5,28 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <utility>
 
 #include "cpu/subnormals.h"
 
 namespace cfrec {
+namespace {
+
+// Each calling thread keeps a little memory, since asking torch takes longer than a small kernel.
+char* scratch(Arguments& args, size_t bytes) {
+  struct alignas(64) Kept {
+    char bytes[1 << 20];
+  };
+  thread_local const std::unique_ptr<Kept> kept(new Kept);
+  return bytes <= sizeof(Kept) ? kept->bytes : args.allocate(bytes);
+}
+
+}  // namespace
 
 void launch(Arguments& args, int threads, const CpuWork& work) {
   const int used = std::min<int64_t>(threads, work.count);
-  char* memory = args.allocate(work.scratch_bytes * used);
+  char* memory = scratch(args, work.scratch_bytes * used);
   const int64_t handful = std::clamp<int64_t>(work.count / (256 * used), 1, 16);
   std::atomic<int64_t> next = 0;
 #pragma omp parallel num_threads(used) if (used > 1)
