@@ -30,6 +30,7 @@ from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists, pieces
 from cfrec_fast.results.columns import CLAIMS
+from cfrec_fast.results.drafts import as_table
 from cfrec_fast.results.explanations import Explanations
 from cfrec_fast.results.reasons import Reasons
 
@@ -157,13 +158,13 @@ class Explainer:
                 if certify:
                     again = None if self._method.search else partial(self._answer, counterfactual)
                     outcome = certify_by_retraining(counterfactual, part, outcome, again)
-                table = partial(self._tabulate, part, outcome, claim, audience.has_histories)
+                draft = partial(self._tabulate, part, outcome, claim, audience.has_histories)
                 done += (count := len(part))
                 if strangers or count < total:
-                    parts.append((positions[own], table()))
+                    parts.append((positions[own], as_table(draft())))
         progress.report("Explaining", total, total)
         return Explanations(
-            self._tabulate.joined(parts, audience, claim) if parts else table,
+            self._tabulate.joined(parts, audience, claim) if parts else draft,
             data=self.model.data,
             settings=self.settings,
             candidates=audience.candidate_ids,

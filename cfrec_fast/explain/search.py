@@ -89,8 +89,8 @@ def solve(
         refuted = _confirm(goal, answers, review)
         proved = found.smallest if attempts == tuning.ATTEMPTS else None
         details["smallest"] = (answers.size == 1) if proved is None else (answers.size == 1) | proved
-    if attempts > 1 and refuted.any():
-        which = refuted.nonzero()[:, 0]
+    if attempts > 1 and (which := refuted.nonzero()).numel():
+        which = which[:, 0]
         joining = told.outsiders[which].sort(descending=True).values
         caution = max(goal.caution, 1.0) * tuning.RETRY_CAUTION if exact else goal.caution
         again = replace(goal[which], pool=torch.cat([goal.pool[which], joining], 1), caution=caution)

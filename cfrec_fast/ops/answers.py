@@ -9,6 +9,8 @@ from torch import Tensor
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
 
+_ROOM_FOR_ALL = 64  # up to this size limit, short histories get as much room as long ones
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -35,13 +37,17 @@ class Answers:
     @classmethod
     def unwritten(cls, spans: Spans, max_size: int) -> Self:
         """For a search kernel, which answers for every user."""
-        longest = spans.length.clamp(max=max_size)
-        ends = longest.cumsum(0)
-        size = torch.empty_like(ends, dtype=torch.int32)
+        users, device = len(spans), spans.length.device
+        if max_size <= _ROOM_FOR_ALL:
+            room, total = torch.arange(0, users * max_size, max_size, device=device), users * max_size
+        else:
+            packed = Spans.packed(spans.length.clamp(max=max_size))
+            room, total = packed.begin, packed.total
+        size = torch.empty_like(room, dtype=torch.int32)
         return cls(
             max_size,
-            removed=size.new_empty(int(ends[-1]) if len(spans) else 0),
-            room=ends.sub_(longest),
+            room,
+            removed=size.new_empty(total),
             size=size,
             slot=torch.empty_like(size),
             lead=torch.empty_like(size, dtype=torch.float32),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from html import escape
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.results.columns import column, with_columns
+from cfrec_fast.results.drafts import Draft, as_rows, as_table, rows_in
 from cfrec_fast.results.narrator import Narrator
 from cfrec_fast.results.text import printable
 from cfrec_fast.results.writing import ROWS_AT_ONCE, format_of, write_table
@@ -26,6 +27,7 @@ Row = TypeVar("Row")
 
 SHOWN = 10
 """How many rows a printed or displayed sequence spells out."""
+_FEW_ROWS = 8
 _MOST_CANDIDATES = 50_000_000  # copied into rows by one join: 400 MB of IDs
 
 
@@ -65,15 +67,15 @@ class Results(Sequence[Row]):
 
     def __init__(
         self,
-        table: pa.Table | Callable[[], pa.Table],
+        table: pa.Table | Callable[[], Draft],
         *,
         data: Interactions | None = None,
         settings: Mapping[str, Any] | None = None,
         candidates: Any = None,
         _is_canonical: bool = False,
     ) -> None:
-        if callable(table):  # for a canonical one that is made when it is first needed
-            self._make_table = table
+        if callable(table):
+            self._make_draft = table
         elif _is_canonical and tuple(table.column_names[: len(self.always)]) == self.always:
             self.table = table
         else:
@@ -85,9 +87,15 @@ class Results(Sequence[Row]):
 
     @cached_property
     def table(self) -> pa.Table:
-        table = self._make_table()
-        self._make_table = lambda: table  # lets go of the search's tensors
-        return table
+        return as_table(self._draft())
+
+    def _draft(self) -> Draft:
+        draft = self._make_draft()
+        self._make_draft = lambda: draft  # lets go of the search's tensors
+        return draft
+
+    def _is_a_short_draft(self) -> bool:
+        return "table" not in vars(self) and len(self) <= _FEW_ROWS
 
     def words(self) -> pa.Table:
         """For each row, all that its sentence takes from the data."""
@@ -126,14 +134,21 @@ class Results(Sequence[Row]):
 
     def _objects(self) -> Iterator[Row]:
         """Their sentences are made together, when the first is asked for."""
-        texts = cache(lambda: self.sentences().to_pylist())
-        for position, row in enumerate(self.table.to_pylist()):
+        rows = as_rows(self._draft()) if self._is_a_short_draft() else self.table.to_pylist()
+        texts: list[str] = []
+
+        def sentence(position: int) -> str:
+            if not texts:
+                texts[:] = self.sentences().to_pylist()
+            return texts[position]
+
+        for position, row in enumerate(rows):
             why = self.row(**row)
-            vars(why)["_sentence"] = lambda position=position: texts()[position]
+            vars(why)["_sentence"] = partial(sentence, position)
             yield why
 
     def __len__(self) -> int:
-        return self.table.num_rows
+        return self.table.num_rows if "table" in vars(self) else rows_in(self._draft())
 
     @overload
     def __getitem__(self, index: int) -> Row: ...
@@ -145,12 +160,14 @@ class Results(Sequence[Row]):
             position = int(index)
             if not -len(self) <= position < len(self):
                 raise IndexError(f"position {position} is outside these {len(self)} {self.noun}s")
+            if self._is_a_short_draft():
+                return list(self._objects())[position]
             return next(self._with(lambda table: table.slice(position % len(self), 1))._objects())
         positions = np.arange(len(self))[index]
         return self._with(lambda table: table.take(positions))
 
     def __iter__(self) -> Iterator[Row]:
-        for part in self._parts(1024):
+        for part in [self] if self._is_a_short_draft() else self._parts(1024):
             yield from part._objects()
 
     def __eq__(self, other: object) -> bool:
