@@ -108,7 +108,7 @@ for stage; do
   export CFREC_BENCH_TABLE=$out/stage-$stage.md
   printf "$header" >"$CFREC_BENCH_TABLE"
   "$stage"
-  grep -q '| NO' "$CFREC_BENCH_TABLE" && failed=1
+  grep -q '| NO |' "$CFREC_BENCH_TABLE" && failed=1
   { printf "$header"; for done in "${all[@]}"; do tail -n +3 "$out/stage-$done.md" 2>/dev/null; done; } >"$out/table.md"
 done
 cat "$out/table.md"
