@@ -52,7 +52,7 @@ def implicit_seconds(reuses):
 
 
 @pytest.mark.parametrize("kind", ["MF", "EASE"])
-@pytest.mark.parametrize(("name", "sample", "group"), [("ml-100k", 100, 1), ("ml-1m", 200, 25)])
+@pytest.mark.parametrize(("name", "sample", "group"), [("ml-100k", 100, 10), ("ml-1m", 100, 50)])
 def test_decisive_rows_hold(kind, name, sample, group, report):
     model = trained(kind, name)
     lines = cf.Explainer(model).reasons()

@@ -241,6 +241,7 @@ def test_reasons_cover_the_list_and_decisive_ones_agree_with_what_if(model, expl
         assert one.weights == sorted(one.weights, reverse=True) and all(weight > 0 for weight in one.weights)
         assert one.claim == explainer.claim and bool(one.cause) != bool(one.reasons)
         if one.decisive:
+            assert one.claim == "rescored" or getattr(model, "has_trainer", True)
             assert one.item not in explainer.what_if(one.user, one.reasons, 4).items
     assert reasons_of(explainer.reasons(users[2:3], n=4)) == reasons_of(lines[8:])
 

@@ -205,7 +205,7 @@ class Explainer:
         progress.report("Explaining", done, done)
         table = reasons_table(parts, audience, counterfactual.claim, self.model.fingerprint())
         data, allowed = self.model.data, audience.candidate_ids
-        settings = {"claim": counterfactual.claim, "n": n, "size": size, "margin": self.margin}
+        settings = {"claim": counterfactual.claim, "n": n, "size": size, "confidence": self.confidence}
         return Reasons(table, data=data, settings=settings, candidates=allowed, _is_canonical=True)
 
     def influence(self, user: Any, items: Any, *, histories: Any = None) -> np.ndarray:

@@ -67,6 +67,9 @@ def find_reasons(
     costs = n * (8 * width + (64 if size is None else 4) * users.spans.length)
     parts = pieces(costs, native.working_memory(users.device))
     found = [_support(goal if len(parts) == 1 else goal[own], counterfactual, size is None) for own in parts]
+    if counterfactual.error_model(goal).get("curve", True) is None:  # Nothing could retrain to check a claim.
+        for each in found:
+            each.stakes.surplus.clamp_(max=0)
     if len(found) == 1:
         return found[0]
     lengths, positions, weights, surplus, entering = map(torch.cat, zip(*map(_packed, found), strict=True))
@@ -111,7 +114,7 @@ def _stakes(goal: Goal, counterfactual: Counterfactual, sets: Lists) -> Stakes:
     if len(owners) == 0:
         return stakes
     before = goal.users.scores(goal.pool[:, : n + 1])
-    costs = counterfactual.bytes_each(goal.users, 1) + 16 * n * n
+    costs = counterfactual.bytes_each(goal.users, 1) + 64 * lengths + 16 * n * n
     if goal.candidates.own is not None:
         costs = costs + 64 * goal.candidates.own.length
     for own in pieces(costs[owners], native.working_memory(lengths.device)):
