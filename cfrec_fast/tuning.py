@@ -170,7 +170,7 @@ GRAPH_PREFIXES = ((0.5, 0), (0.75, 0), (1, -2), (1, -1), (1, 0), (1, 1), (1.25, 
 GRAPH_REACH = 0.5
 """How far beyond the goal a proposal aims, in largest single gains. 0.1 and 2 do slightly worse."""
 GRAPH_ROUNDING = 1e-5
-"""The least lead, as a share of the best score. Not tuned: five times the error that the tests allow."""
+"""The least lead, as a share of the best score. Not tuned: over 20 times the error against float64."""
 
 # Reasons
 

@@ -24,7 +24,7 @@ class Propagation(Counterfactual):
         return reach + tuning.GRAPH_RIVALS
 
     def bytes_each(self, users: UserBatch, reach: int) -> Tensor:
-        return (_BYTES_OF_TRIALS + 256 * reach) * (reach > 1) + (32 + 8 * reach) * (users.spans.length + 32)
+        return _BYTES_OF_TRIALS + (32 + 8 * reach) * users.spans.length
 
 
 class OwnSum(Proposer):
@@ -78,9 +78,9 @@ class OwnSum(Proposer):
 
     def confirm(self, trials: Trials) -> Trials:
         goal, pool = self.goal, self.goal.pool[trials.owner]
-        scores = self.users[trials.owner].without(trials.sets).scores(pool)
-        focus = self.focus[trials.owner, None]
+        after = self.users[trials.owner].without(trials.sets)
+        scores, focus = after.scores(pool), self.focus[trials.owner, None]
         bar = scores.scatter(1, focus, -torch.inf).topk(goal.rank).values[:, -1]
         lead = (scores.gather(1, focus)[:, 0] - bar) * (1 if goal.targeted else -1)
-        rounding = tuning.GRAPH_ROUNDING * scores.nan_to_num(0, 0, 0).abs().amax(1)
+        rounding = tuning.GRAPH_ROUNDING * after.amplification() * scores.nan_to_num(0, 0, 0).abs().amax(1)
         return replace(trials, lead=lead, surplus=lead - goal.caution * rounding, state=(scores,))

@@ -1,5 +1,6 @@
 """LightGCN against a dense float64 propagation of the whole graph."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -9,6 +10,7 @@ import torch
 
 import cfrec_fast as cf
 from baselines import lightgcn
+from cfrec_fast import tuning
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops.spans import Lists
 
@@ -123,6 +125,18 @@ def test_sets_are_nearly_as_small_as_brute_force_finds():
                 smallest[row] = len(gone)
                 break
     assert (smallest > 0).sum() >= 10 and (why.sizes[:20] == smallest[:20]).sum() >= 19
+
+
+def test_the_margin_covers_the_rounding_when_little_of_a_degree_is_left():
+    model = long_tailed(binary=False)
+    data = model.data
+    first = np.arange(len(data)) == data.offsets[2]
+    data = replace(data, values=np.where(first, np.float32(1e6), data.values))
+    model = cf.LightGCN.from_weights(data, model.weights, binary=False)
+    after = model.users(torch.device("cpu"))[torch.tensor([2])].without(Lists.of_padded(torch.tensor([[0]])))
+    expected = whole_graph(model, 2, history(data, 2, data.history(2)[:1]))
+    error = np.abs(after.score_all()[0].numpy() - expected).max() / np.abs(expected).max()
+    assert error < tuning.GRAPH_ROUNDING * float(after.amplification()) / 10 < 1e-3
 
 
 def test_influence_is_what_each_removal_does():
