@@ -71,6 +71,14 @@ class Graph:
         )
         return scores
 
+    def amplification(self, changes: Changes) -> Tensor:
+        """Of the rounding in `scores`. What remains of a sum is a difference, scaled to the new degrees."""
+        spans, weights = changes.items.spans, changes.weights.double()
+        _, of_user = self._roots(changes.user, spans.sums(weights))
+        _, of_items = self._roots(changes.items.values + self.first_item, weights)
+        of_item = torch.segment_reduce(of_items, "max", lengths=spans.length, unsafe=True, initial=0)
+        return (1 + of_user.clamp(min=0)) * (1 + of_item)
+
     def _roots(self, nodes: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:
         """1 / √degree, and by what share the change raises it. A node without edges may have any."""
         before = self.tensors["degrees"].index_select(0, nodes)

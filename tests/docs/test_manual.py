@@ -55,9 +55,15 @@ def test_the_guide():
     assert names["one"].item == names["top"].items[0]
     assert names["one"].removed
     assert names["stop"].removed and names["unwanted"] not in names["new_top"].items
-    assert not set(names["stop"].removed) & {*names["new_top"].items, *names["shorter"].history(names["user"])}
+    assert not set(names["stop"].removed) & {
+        *names["new_top"].items,
+        *names["shorter"].history(names["user"]),
+    }
     page = names["page"]
-    assert len(page.merge(names["offers"])) == len(page) == 3000 and page["line"].str.contains("because").mean() > 0.9
+    assert (
+        len(page.merge(names["offers"])) == len(page) == 3000
+        and page["line"].str.contains("because").mean() > 0.9
+    )
     assert names["newcomers"][0].user == "ana"
     assert names["check"].esp >= 0.8
     assert Path("report.html").is_file()

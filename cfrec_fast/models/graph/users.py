@@ -71,13 +71,7 @@ class GraphBatch(HistoryBatch):
         )
 
     def amplification(self) -> Tensor | float:
-        """What remains of a user's sum is a difference, scaled up to the new degree. So is its rounding."""
-        if self.joins or self.removed is None:
-            return 1.0
-        lost, degrees = self.removed.length, self.weights["degrees"][self.rows]
-        if self.reads_values:
-            lost = self.removed.spans.sums(self.values[self.removed.within(self.spans)].double())
-        return (degrees / (degrees - lost)).abs().sqrt().nan_to_num(1, 1).float()
+        return 1.0 if self.joins else self.graph.amplification(self._changes())
 
     def _changes(self) -> Changes:
         if self.joins:
