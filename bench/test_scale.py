@@ -2,13 +2,15 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cfrec_fast as cf
-from measure import Row, at_least, share_explained, speedup, threads, timed
+from adapters import outside
+from measure import Row, at_least, scaled, share_explained, speedup, threads, timed, within
 from peers import implicit_als
 from workloads import dataset, model_file, some_users, trained
 
@@ -45,7 +47,7 @@ def test_all_users(ours, report):
     peer, matrix = implicit_als(model)
     peer_seconds = implicit_seconds(lambda: peer.recommend(np.arange(matrix.shape[0]), matrix, N=5), 1)
     check = f"refit, MF dim 64, {LARGE}"
-    report(speedup(f"{check}: against implicit's top 5", seconds, peer_seconds, 1, share_explained(why)))
+    report(speedup(f"{check}: against implicit's top 5", seconds, peer_seconds, 4, share_explained(why)))
     report(at_least(f"{check}: users with a set", share_explained(why), 0.95))
 
 
@@ -84,14 +86,57 @@ def test_two_threads(ours, report):
     report(speedup(f"refit, {LARGE}: two threads against one", seconds, alone, 1.8, share_explained(why)))
 
 
-def test_one_user(ours, report):
+@pytest.mark.parametrize("kind", ["MF", "wrapped ALS"])
+def test_one_user(kind, ours, report):
     pytest.importorskip("implicit")
     model = trained("MF", "ml-1m", dim=64)
-    data, explainer, (peer, matrix) = model.data, cf.Explainer(model, device="cpu"), implicit_als(model)
+    peer, matrix = implicit_als(model)
+    if kind != "MF":
+        peer = outside.implicit_model("als", matrix := matrix.sign(), factors=64)
+        model = cf.wrap(peer, matrix, calibrate=False)
+    data, explainer = model.data, cf.Explainer(model, device="cpu")
     users = some_users(data, 500).tolist()
-    seconds, parts = ours(lambda: [explainer.explain([user]) for user in users])
-    why = cf.Explanations.concat(parts)
+    why = explainer.explain(users)
+
+    def ask():
+        for user in users:
+            explainer.explain([user])
+
     pairs = list(zip(data.user_rows(users), data.item_rows(why.to_arrow()["item"]), strict=True))
     peer_seconds = implicit_seconds(lambda: [peer.explain(user, matrix, item) for user, item in pairs], 3)
-    check = "refit, one user a call, MF dim 64, ml-1m: against implicit's explain"
-    report(speedup(check, seconds / len(users), peer_seconds / len(users), 3, share_explained(why)))
+    reading = timed(lambda: [explainer.explain([user])[0].removed for user in users], 5)
+    check, share = f"refit, one user a call, {kind}, 64 factors, ml-1m", share_explained(why)
+    seconds, read_seconds, peer_seconds = (
+        each / len(users) for each in (ours(ask, rounds=5).seconds, reading.seconds, peer_seconds)
+    )
+    report(speedup(f"{check}: against implicit's explain", seconds, peer_seconds, 10, share))
+    report(speedup(f"{check}, and reading the answer", read_seconds, peer_seconds, 3, share))
+
+
+def test_many_text_candidates(report):
+    numbered = cf.generate(
+        scaled(10_000, least=100), scaled(1_000_000, least=500), scaled(2_000_000, least=9_000)
+    )
+    names = np.char.add("item-", numbered.item_ids.astype("U7"))
+    data = cf.Interactions.from_arrays(numbered.users, names[numbered.items], numbered.values, item_ids=names)
+    explainer = cf.Explainer(cf.MF(8, regularization=5.0, sweeps=3).fit(data, device="cpu"), device="cpu")
+    users, half = some_users(data, 50).tolist(), names[::2].copy()
+    share = share_explained(explainer.explain(users, candidates=half))
+    for form, given in (("a list", half.tolist()), ("a NumPy array", half)):
+        work = timed(lambda given=given: [explainer.explain([user], candidates=given)[0] for user in users])
+        check = f"refit, one user a call, the same {len(given):,} text candidates in {form}"
+        report(within(check, work.seconds / len(users), 5e-3, share))
+
+
+def test_command_line(report, monkeypatch):
+    def seconds(*arguments):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    command = "-m", "cfrec_fast", "explain", model_file("MF", "ml-1m", dim=64), "--user", "5"
+    own, bare = np.min([(seconds(*command), seconds("-c", "import torch")) for _ in range(4)], 0)
+    report(
+        speedup("cfrec explain MODEL --user U, MF dim 64, ml-1m: against import torch", own, bare, 1 / 1.2)
+    )

@@ -11,7 +11,7 @@ from cfrec_fast.data import ids
 from cfrec_fast.data.histories import as_histories
 from cfrec_fast.data.notes import counted, note
 from cfrec_fast.errors import InputError
-from cfrec_fast.models.candidates import shared_candidates
+from cfrec_fast.models.item_lists import item_list
 from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.models.users import ALL_ITEMS, Candidates, UserBatch
 from cfrec_fast.ops.spans import Lists
@@ -90,7 +90,7 @@ class Audience:
         if part is None:
             return ALL_ITEMS
         if not isinstance(part, Mapping):
-            _, shared, self.candidate_ids = shared_candidates(self._trained_on, part, self.device)
+            _, shared, self.candidate_ids = item_list(self._trained_on, "candidates", part, self.device)
             return Candidates(shared)
         values = self.entries(part)
         owners, rows = np.divmod(self._pairs("candidates", values), self.data.n_items)
@@ -108,7 +108,10 @@ class Audience:
         mask, spans = np.zeros(len(data), bool), self.batch.spans
         owners, own = spans.owners().cpu().numpy(), spans.indices().cpu().numpy()
         if not isinstance(part, Mapping):
-            mask[own] = np.isin(data.items[own], data.item_rows(part))
+            named = item_list(self._trained_on, "removable", part, self.device).rows.cpu().numpy()
+            allowed = np.zeros(data.n_items, bool)
+            allowed[named] = True
+            mask[own] = allowed[data.items[own]]
             return as_tensor(mask, self.device)
         values = self.entries(part)
         pairs = self._pairs("removable", [None if callable(each) else each for each in values])

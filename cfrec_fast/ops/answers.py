@@ -1,6 +1,7 @@
 """What the search kernels return (csrc/core/answer.h)."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,11 @@ from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
 
 _ROOM_FOR_ALL = 64  # up to this size limit, short histories get as much room as long ones
+
+
+@lru_cache(4)
+def _even_room(users: int, max_size: int, device: torch.device) -> Tensor:
+    return torch.arange(users, device=device) * max_size
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Answers:
         """For a search kernel, which answers for every user."""
         users, device = len(spans), spans.length.device
         if max_size <= _ROOM_FOR_ALL:
-            room, total = torch.arange(0, users * max_size, max_size, device=device), users * max_size
+            room, total = _even_room(users, max_size, device), users * max_size
         else:
             packed = Spans.packed(spans.length.clamp(max=max_size))
             room, total = packed.begin, packed.total

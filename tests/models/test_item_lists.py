@@ -8,13 +8,13 @@ import torch
 import cfrec_fast as cf
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import CPU
-from cfrec_fast.models.candidates import shared_candidates
+from cfrec_fast.models.item_lists import item_list
 
 DATA = cf.Interactions.from_arrays([1] * 4, ["a", "b", "c", "d"])
 
 
 def found(given, data=DATA):
-    return shared_candidates(data, given, CPU)
+    return item_list(data, "candidates", given, CPU)
 
 
 @pytest.mark.parametrize("form", [list, tuple, set, np.array, pa.array, lambda ids: np.array(ids, object)])

@@ -1,4 +1,4 @@
-"""Remembers the latest list of candidates, which a service gives again with every call."""
+"""Remembers the latest lists of candidates and of removable items, which a service gives with every call."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,19 +14,20 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models.rows import as_tensor
 
 
-class SharedCandidates(NamedTuple):
+class ItemList(NamedTuple):
     given: Any
     """A copy, since the caller may change theirs in place."""
     rows: Tensor
+    """Ascending."""
     item_ids: np.ndarray
-    """Read-only, as all results with these candidates share it."""
+    """Read-only, as all results with this list share it."""
 
 
-_LATEST: WeakKeyDictionary[Interactions, SharedCandidates] = WeakKeyDictionary()
+_LATEST: WeakKeyDictionary[Interactions, dict[str, ItemList]] = WeakKeyDictionary()
 
 
-def shared_candidates(data: Interactions, given: Any, device: torch.device) -> SharedCandidates:
-    given, latest = _comparable(given), _LATEST.get(data)
+def item_list(data: Interactions, role: str, given: Any, device: torch.device) -> ItemList:
+    given, latest = _comparable(given), _LATEST.setdefault(data, {}).get(role)
     if latest is not None and latest.rows.device == device and _same(latest.given, given):
         return latest
     given = _copy(given)
@@ -35,12 +36,12 @@ def shared_candidates(data: Interactions, given: Any, device: torch.device) -> S
     rows = np.flatnonzero(allowed)
     item_ids = data.item_ids[rows]
     item_ids.setflags(write=False)
-    found = SharedCandidates(given, as_tensor(rows, device), item_ids)
+    found = ItemList(given, as_tensor(rows, device), item_ids)
     # Anything else in a list, such as a tensor, could change and stay the same object.
     if not isinstance(given, list | tuple | set | frozenset) or all(
         issubclass(kind, str | int | float | np.generic) for kind in set(map(type, given))
     ):
-        _LATEST[data] = found
+        _LATEST[data][role] = found
     return found
 
 
