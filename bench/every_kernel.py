@@ -43,6 +43,7 @@ def ask(explainer, data):
 def train(device):
     data = random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)).data
     cf.MF(dim=5, regularization=1.0, sweeps=2).fit(data, device=device)
+    cf.MF(dim=5, regularization=1.0, sweeps=3, solver="cg").fit(data, device=device)
     cf.NCF(dim=5, steps=3, batch_size=64).fit(data, device=device)
     crowded = random_model(Shape(3, lengths=(2_100,), items=2_100)).data
     cf.NCF(dim=5, steps=1).fit(crowded, device=device)

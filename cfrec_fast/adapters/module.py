@@ -81,7 +81,7 @@ class TorchModule(Wrapped):
         return self._anatomy.forward(module, side, device)
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
-        most = objectives.NEGATIVES if self.is_dot_product else objectives.NETWORK_NEGATIVES
+        most = tuning.NEGATIVES if self.is_dot_product else tuning.NETWORK_NEGATIVES
         count, everything = objectives.negatives_each(len(self.data), most), torch.ones(self.data.n_items)
         if self.loss == "bpr":
             loss = objectives.pairwise(rows, count, everything, self.penalty)

@@ -145,7 +145,7 @@ class RecBoleBPR(_RecBole):
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         users, items = weights["user_embedding.weight"], weights["item_embedding.weight"]
-        loss = objectives.pairwise(rows, **self._sampling(rows, objectives.NEGATIVES))
+        loss = objectives.pairwise(rows, **self._sampling(rows, tuning.NEGATIVES))
         return Problems(pad(users, 4), rows.by_user.spans, Head.dot(items, items.new_zeros(len(items))), loss)
 
     def library_scores(self, model: Any, users: Tensor, items: Tensor) -> Tensor:
@@ -176,9 +176,7 @@ class RecBoleNeuMF(_RecBole):
             layers=layers,
             output=output,
         )
-        loss = objectives.pointwise(
-            rows, **self._sampling(rows, objectives.NETWORK_NEGATIVES), ratio=self.ratio
-        )
+        loss = objectives.pointwise(rows, **self._sampling(rows, tuning.NETWORK_NEGATIVES), ratio=self.ratio)
         return Problems(torch.cat([pad(user_gmf, 4), pad(user_mlp, 4)], 1), rows.by_user.spans, head, loss)
 
     def library_scores(self, model: Any, users: Tensor, items: Tensor) -> Tensor:

@@ -6,13 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
 from cfrec_fast.ops.kernels import flags, floats, ints, longs, round_up
 from cfrec_fast.ops.native import row_width
 from cfrec_fast.ops.signature import Sizes, define
-
-CORRELATION = -0.8
-"""Between a vector's draw and its last one; see csrc/core/gibbs/vectors.h."""
-_FIRST_PRECISION = 10.0
 
 
 def _entities(users: int, items: int) -> int:
@@ -50,6 +47,7 @@ define(
         "loadings": floats("L"),
         "user_features": int,
         "correlation": float,
+        "factor_precision": float,
         "seed": int,
         "sweeps_before": int,
         "sweeps": int,
@@ -90,7 +88,10 @@ def state_shapes(dim: int, users: int, items: int, features: int) -> dict[str, t
 
 
 class Chain:
-    """Starts at zero, or goes on from a copy of `state`. `dropped` marks ratings that it does not see."""
+    """Starts at zero, or goes on from a copy of `state`. `dropped` marks ratings that it does not see.
+
+    With `factor_precision`, the factors' prior is fixed and not sampled.
+    """
 
     def __init__(
         self,
@@ -101,12 +102,14 @@ class Chain:
         state: Mapping[str, Tensor] | None = None,
         sweeps_before: int = 0,
         dropped: Tensor | None = None,
+        factor_precision: float | None = None,
     ) -> None:
         self.data, self.sweeps = data, sweeps_before
         if state is None:
             shapes = state_shapes(dim, data.users, data.items, len(data.member_offsets) - 1)
             state = {name: data.values.new_zeros(shape) for name, shape in shapes.items()}
-            state["precision"].fill_(_FIRST_PRECISION)
+            state["precision"].fill_(tuning.FM_FIRST_PRECISION)
+            state["precision"][:, :dim] = factor_precision or tuning.FM_FIRST_PRECISION
             state["noise"].fill_(1.0)
         self.state = {name: tensor.clone() for name, tensor in state.items()}
         draws = self.state["draws"]
@@ -119,7 +122,8 @@ class Chain:
             "errors": torch.empty_like(draws[0]),
             "dropped": dropped,
             "ratings": (len(data.values) - (0 if dropped is None else int(dropped.count_nonzero()))) // 2,
-            "correlation": CORRELATION,
+            "correlation": tuning.FM_CORRELATION,
+            "factor_precision": factor_precision or 0.0,
             "seed": seed,
         }
 

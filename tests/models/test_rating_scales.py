@@ -53,8 +53,9 @@ def test_mf_is_the_optimum_of_the_penalties_that_it_states():
     users, items, values = (torch.tensor(each) for each in (STARS.users, STARS.items, model.data.values))
     scores = (weights["user"][users] * weights["item"][items]).sum(1) + weights["mean"]
     (scores + weights["user_bias"][users] + weights["item_bias"][items] - values).square().sum().backward()
-    for name in ("user", "item", "user_bias", "item_bias"):
-        pull = 2 * weights[name] * (model.bias_regularization if "bias" in name else model.regularization)
+    penalties = model.regularization, model.regularization, *np.broadcast_to(model.bias_regularization, 2)
+    for name, penalty in zip(("user", "item", "user_bias", "item_bias"), penalties, strict=True):
+        pull = 2 * weights[name] * penalty
         assert (weights[name].grad + pull).norm() < 0.01 * pull.norm(), name
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import torch
 
-from cfrec_fast import progress
+from cfrec_fast import progress, tuning
 from cfrec_fast.evaluate.paper.experiments import Experiments
 from cfrec_fast.evaluate.paper.plan import Study
 from cfrec_fast.models.base import Model
-from cfrec_fast.models.factor import ncf_published, ncf_schedule
+from cfrec_fast.models.factor import ncf_published
 from cfrec_fast.models.retraining import retrain_each
 from cfrec_fast.ops.native import choose_device
 
@@ -45,7 +45,7 @@ def seconds_for(study: Study, experiments: Experiments) -> float:
         run = step("published") / ncf_published.RUNS * setting.ncf_steps
         if setting.protocol == "published":
             return run * (untrained * threads + ncf_published.RUNS * retrainings)
-        steps = untrained * _SETTLING_STEPS + retrainings * ncf_schedule.WARM_STEPS
+        steps = untrained * _SETTLING_STEPS + retrainings * tuning.NCF_WARM_STEPS
         return untrained * run * threads + step("warm") * steps
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from cfrec_fast import tuning
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.paper.sources import Source
 from cfrec_fast.models import checks
@@ -100,8 +101,8 @@ def _trained_ncf(initial: NCF, setting: Setting, device: torch.device) -> NCF:
             weights,
             partial(start, batches=ncf_schedule.batches(rows, None, setting.seed)),
             partial(initial.scorer, device),
-            rate=ncf_schedule.RATE,
-            warm_rate=ncf_schedule.WARM_RATE,
+            rate=tuning.NCF_RATE,
+            warm_rate=tuning.NCF_WARM_RATE,
             ratings=len(initial.data),
             quiet=True,  # the results give each model's placebo
         )

@@ -8,11 +8,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, progress
+from cfrec_fast import limits, progress, tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks
+from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
-from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor import health, taste
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm_average import ScoreAverage
 from cfrec_fast.models.factor.fm_data import SIDES, chain_data, feature_tensors, user_loadings
@@ -24,42 +25,45 @@ from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.posterior import Posterior, SampledProblems
 from cfrec_fast.ops.problems import Loss, Problems
 
-_RANK_PER_DIM = 4
-_STRETCH = 20
-"""The most sweeps that are averaged in one piece."""
-_FEEDBACK = 1.25
-"""The kept samples were drawn with the removed ratings still there, and hold the user back. A fresh chain
-moves a gap 1.1 to 1.9 times as far as refit in them does, which lets third items overtake."""
-
 
 class FM(FactorModel):
     """Scores are the posterior mean over `sweeps` sweeps, which follow `burn_in` discarded ones.
 
-    The penalties and the noise are sampled too, so there is nothing to tune. `samples` evenly spaced
-    draws are kept for refit.
+    The penalties and the noise are sampled too. Only where most users or items have few ratings is the
+    factors' prior fixed, at `factor_precision`. `samples` evenly spaced draws are kept for refit.
     """
 
     kind = "fm"
-    influence_steps = 20
+    influence_steps = tuning.FM_INFLUENCE_SWEEPS
     continued_protocol = "continued"
     states_items = False
 
     def __init__(
-        self, dim: int = 8, seed: int = 0, *, sweeps: int = 2000, burn_in: int = 200, samples: int = 100
+        self,
+        dim: int = 8,
+        seed: int = 0,
+        *,
+        sweeps: int = 2000,
+        burn_in: int = 200,
+        samples: int = 100,
+        factor_precision: float | None = None,
     ) -> None:
         self.dim = limits.check("FM dim", dim)
         self.seed = checks.whole("seed", seed, least=0)
         self.sweeps = checks.whole("sweeps", sweeps)
         self.burn_in = checks.whole("burn_in", burn_in, least=0)
         self.samples = min(limits.check("samples", samples), self.sweeps)
+        self._asked = checks.optional(checks.positive, "factor_precision", factor_precision)
+        self.factor_precision = self._asked
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("dim", "seed", "sweeps", "burn_in", "samples")}
+        own = ["factor_precision"] * (self.factor_precision is not None)
+        return {name: getattr(self, name) for name in ("dim", "seed", "sweeps", "burn_in", "samples", *own)}
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         """The posterior mean as for MF, the features, the kept samples, and where the chain stopped."""
-        users, items, size, rank = data.n_users, data.n_items, self.dim + 1, _RANK_PER_DIM * self.dim
+        users, items, size, rank = data.n_users, data.n_items, self.dim + 1, tuning.FM_RANK_PER_DIM * self.dim
         shapes: dict[str, tuple[int, ...]] = {"mean": (), "spread": ()}
         for side, count in zip(SIDES, (users, items), strict=True):
             counts = self._feature_counts[side]
@@ -90,7 +94,7 @@ class FM(FactorModel):
             return Problems(*parts)
         posterior = Posterior(
             head,
-            _FEEDBACK,
+            tuning.FM_FEEDBACK,
             float(weights["mean"]),
             float(weights["spread"]),
             self.sweeps,
@@ -126,14 +130,20 @@ class FM(FactorModel):
         }
         chosen = choose_device(device)
         given = {name: tensor.to(chosen) for name, tensor in given.items()}
+        usual = tuning.FM_FACTOR_PRECISION if taste.has_light_side(data) else None
+        self.factor_precision = self._asked or usual
         with torch_on_one_thread():
             weights = self._train(_in_stars(data, given, chosen)[0], given)
-        return self.adopt(data, weights)
+        note_if_alike(self.adopt(data, weights), chosen, health.LITTLE_TASTE)
+        return self
+
+    def _chain(self, data: ChainData, seed: int, **options: Any) -> Chain:
+        return Chain(data, self.dim, seed, factor_precision=self.factor_precision, **options)
 
     def _train(self, data: ChainData, given: Weights) -> Weights:
-        chain = Chain(data, self.dim, _seed(self.seed))
+        chain = self._chain(data, _seed(self.seed))
         chain.run(self.burn_in)
-        average, samples = ScoreAverage(_RANK_PER_DIM * self.dim), []
+        average, samples = ScoreAverage(tuning.FM_RANK_PER_DIM * self.dim), []
         for kept in range(1, self.samples + 1):
             progress.report("Training", chain.sweeps, self.burn_in + self.sweeps)
             _add_sweeps(average, chain, self.sweeps * kept // self.samples - average.sweeps)
@@ -159,13 +169,11 @@ class FM(FactorModel):
                 both = torch.cat([mask, mask.index_select(0, source)])
                 if protocol == "continued":
                     done = self.burn_in + self.sweeps
-                    chain = Chain(
-                        data, self.dim, _seed(self.seed), state=state, sweeps_before=done, dropped=both
-                    )
+                    chain = self._chain(data, _seed(self.seed), state=state, sweeps_before=done, dropped=both)
                 else:
-                    chain = Chain(data, self.dim, _seed(self.seed, mask.nonzero().tolist()), dropped=both)
+                    chain = self._chain(data, _seed(self.seed, mask.nonzero().tolist()), dropped=both)
                     chain.run(self.burn_in)
-                average = ScoreAverage(_RANK_PER_DIM * self.dim)
+                average = ScoreAverage(tuning.FM_RANK_PER_DIM * self.dim)
                 _add_sweeps(average, chain, steps or self.sweeps)
                 yield average.weights(trained["mean"], trained["spread"])
 
@@ -196,8 +204,8 @@ def _seed(*parts: object) -> int:
 
 
 def _add_sweeps(average: ScoreAverage, chain: Chain, sweeps: int) -> None:
-    for done in range(0, sweeps, _STRETCH):
-        users, items = chain.trace(min(_STRETCH, sweeps - done))
+    for done in range(0, sweeps, tuning.FM_STRETCH):
+        users, items = chain.trace(min(tuning.FM_STRETCH, sweeps - done))
         health.require_finite(chain.state, "Rescale the ratings or the features.")
         average.add(users, items)
 

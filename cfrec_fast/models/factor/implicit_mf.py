@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, progress
+from cfrec_fast import limits, progress, tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
+from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.base import FactorModel
@@ -23,13 +24,6 @@ from cfrec_fast.ops.problems import Loss, Problems
 Masks = tuple[Tensor | None, Tensor | None]
 """The interactions that a retraining lacks, by user and by item."""
 
-WARM_SWEEPS = 12
-_ALPHA = 2.0
-_MOST_SWEEPS = 300
-_MOST_STEPS_TO_MEDIAN = 4096
-_ROUGH_SWEEPS = 5
-_RELAXATION = 1.6
-_SETTLED = 2e-4
 _GRAM_ROWS = 1 << 16
 
 
@@ -43,7 +37,7 @@ class ImplicitMF(FactorModel):
     """
 
     kind = "implicit-mf"
-    influence_steps = 3
+    influence_steps = tuning.ALS_INFLUENCE_SWEEPS
 
     def __init__(
         self,
@@ -51,7 +45,7 @@ class ImplicitMF(FactorModel):
         regularization: float | None = None,
         seed: int = 0,
         *,
-        alpha: float = _ALPHA,
+        alpha: float = tuning.IMPLICIT_ALPHA,
         confidence: str = "log",
         sweeps: int | None = None,
         count_unit: float | None = None,
@@ -100,33 +94,36 @@ class ImplicitMF(FactorModel):
             raise InputError("Every count is 0, so there is nothing to learn from.")
         trained = ImplicitMF(**self.settings)
         # Settings that the caller chose were chosen for the values as they stand.
-        is_default = (self._asked, self.alpha, self.confidence) == (None, _ALPHA, "log")
+        is_default = (self._asked, self.alpha, self.confidence) == (None, tuning.IMPLICIT_ALPHA, "log")
         trained.count_unit = self._asked_unit or (_count_unit(data.values) if is_default else 1.0)
         trained.regularization = self._asked or trained._usual_regularization(data, rows)
         weights = trained._train(rows)
         self.regularization, self.count_unit = trained.regularization, trained.count_unit
         self.adopt(data, weights).replayable = True
+        note_if_alike(self, rows.device, "A lower regularization makes the model more personal.")
         return self
 
     def _usual_regularization(self, data: Interactions, rows: Rows) -> float:
         """A share of the largest singular value that as many interactions would have if they were noise."""
         noise = sum((len(data) / count) ** 0.5 for count in rows.shape)
         confidence = float(self._confidences(rows.by_user.values).mean(dtype=torch.float64))
-        return float(f"{0.4 * noise * confidence:.3g}")
+        return float(f"{tuning.IMPLICIT_PENALTY * noise * confidence:.3g}")
 
     def _train(self, rows: Rows, dropped: Masks = (None, None)) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
-        item = 0.1 * torch.randn(rows.shape[1], self.dim, generator=generator, dtype=torch.float32)
+        item = tuning.FIRST_SIZE * torch.randn(
+            rows.shape[1], self.dim, generator=generator, dtype=torch.float32
+        )
         losses = self._loss(rows.by_user), self._loss(rows.by_item)
         weights = _balanced(_rough_start(item.to(rows.device), rows, losses, dropped))
         scores = _probe(weights)
-        for sweep in range(self.sweeps or _MOST_SWEEPS):
+        for sweep in range(self.sweeps or tuning.IMPLICIT_MOST_SWEEPS):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
-            weights = _sweep(weights, rows, losses, _RELAXATION if sweep > 0 else 1.0, dropped)
+            weights = _sweep(weights, rows, losses, tuning.IMPLICIT_RELAXATION if sweep > 0 else 1.0, dropped)
             health.require_finite(weights, "Lower alpha, or raise regularization.")
             weights = _balanced(weights)
             before, scores = scores, _probe(weights)
-            if self.sweeps is None and (scores - before).norm() <= _SETTLED * scores.norm():
+            if self.sweeps is None and (scores - before).norm() <= tuning.IMPLICIT_SETTLED * scores.norm():
                 break
         progress.report("Training", 1, 1)
         return weights
@@ -147,7 +144,7 @@ class ImplicitMF(FactorModel):
             # One after another, because each replica's background depends on its own factors.
             for masks in map(by_side, dropped.split(1)):
                 weights: Weights = trained
-                for _ in range(steps or WARM_SWEEPS):
+                for _ in range(steps or tuning.WARM_SWEEPS):
                     weights = _sweep(weights, rows, losses, dropped=masks)
                 yield weights
 
@@ -158,7 +155,7 @@ def _count_unit(values: np.ndarray) -> float:
     """The step between the values, which is 1 for counts. Measurements have none, and take their median."""
     positive = values[values > 0]
     step, median = np.diff(np.unique(positive), prepend=0).min(), np.median(positive)
-    return float(f"{step if median <= _MOST_STEPS_TO_MEDIAN * step else median:.4g}")
+    return float(f"{step if median <= tuning.IMPLICIT_MOST_STEPS_TO_MEDIAN * step else median:.4g}")
 
 
 def confidence_loss(side: Side, confidences: Tensor, regularization: float) -> Loss:
@@ -199,7 +196,9 @@ def _rough_start(item: Tensor, rows: Rows, losses: tuple[Loss, Loss], dropped: M
         for loss, m in zip(losses, dropped, strict=True)
     ]
     user, identity = item, torch.eye(item.shape[1], dtype=torch.float64, device=item.device)
-    for side, target in _ROUGH_SWEEPS * list(zip((rows.by_user, rows.by_item), targets, strict=True)):
+    for side, target in tuning.IMPLICIT_ROUGH_SWEEPS * list(
+        zip((rows.by_user, rows.by_item), targets, strict=True)
+    ):
         gram = _gram(item)
         inverse = torch.linalg.inv(gram + (1e-4 * gram.trace() / len(gram) + 1e-30) * identity)
         sums = torch.nn.functional.embedding_bag(

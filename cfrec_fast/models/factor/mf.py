@@ -1,18 +1,22 @@
 """Matrix factorization with biases, trained by alternating least squares."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits, progress
+from cfrec_fast import limits, progress, tuning
 from cfrec_fast.data.interactions import Interactions
+from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
+from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
-from cfrec_fast.models.factor import health
+from cfrec_fast.models.factor import health, taste
 from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.mf_sweeps import Sweeps, initial_weights
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
@@ -21,26 +25,20 @@ from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
-WARM_SWEEPS = 12
-_MOST_SWEEPS = 100
-# Going past each least-squares solution reaches the same optimum in a fraction of the sweeps.
-_RELAXATION = 1.75
-_SETTLED = 5e-5
-# With more factors than the penalty lets live, the optimum is unique: every seed reaches it, and soon.
-_ROOMY_DIM = 128
-_LARGE_DATA = 500_000
 _OTHER = {"user": "item", "item": "user"}
 
 
 class MF(FactorModel):
     """Minimises Σ r² + regularization·‖factors and biases‖² around the mean rating.
 
-    `bias_regularization` gives the biases a penalty of their own. By default `dim` and both penalties follow
-    the data, and training runs until the scores stand still.
+    `bias_regularization` gives the biases a penalty of their own, or two: for users and for items. By default
+    `dim` and the penalties follow the data, and training runs until the scores stand still. The `solver`
+    "cholesky" solves each vector exactly. "cg" is faster, but needs a penalty near the default, and is the
+    default unless `regularization` or `sweeps` is given.
     """
 
     kind = "mf"
-    influence_steps = 3
+    influence_steps = tuning.ALS_INFLUENCE_SWEEPS
 
     def __init__(
         self,
@@ -49,15 +47,19 @@ class MF(FactorModel):
         seed: int = 0,
         *,
         sweeps: int | None = None,
-        bias_regularization: float | None = None,
+        bias_regularization: float | tuple[float, float] | None = None,
+        solver: str | None = None,
     ) -> None:
-        self.dim = _ROOMY_DIM if dim is None else limits.check("dim", dim)
+        self.dim = tuning.ROOMY_DIM if dim is None else limits.check("dim", dim)
         self.regularization = checks.optional(checks.positive, "regularization", regularization)
-        on_biases = checks.optional(checks.positive, "bias_regularization", bias_regularization)
+        on_biases = checks.optional(_one_or_two, "bias_regularization", bias_regularization)
         self.bias_regularization = on_biases or self.regularization
         self._asked = dim, self.regularization, self.bias_regularization
         self.seed = checks.whole("seed", seed, least=0)
         self.sweeps = checks.optional(checks.whole, "sweeps", sweeps)
+        if solver not in (None, "cg", "cholesky"):
+            raise InputError(f"solver must be 'cg' or 'cholesky', not {solver!r}.")
+        self.solver = solver or ("cholesky" if regularization or sweeps else "cg")
 
     @classmethod
     def from_weights(cls, data: Interactions, weights: Any, *, regularization: float) -> Self:
@@ -71,12 +73,17 @@ class MF(FactorModel):
     @property
     def settings(self) -> dict[str, Any]:
         own = ["bias_regularization"] * (self.bias_regularization != self.regularization)
+        own += ["solver"] * (self.solver == "cg" or not (self.regularization or self.sweeps))
         return {name: getattr(self, name) for name in ("dim", "regularization", "seed", "sweeps", *own)}
 
     @property
-    def _bias_feature(self) -> float:
+    def _on_biases(self) -> tuple[float, float]:
+        penalty = self.bias_regularization or 1.0
+        return penalty if isinstance(penalty, tuple) else (penalty, penalty)
+
+    def bias_feature(self, side: str) -> float:
         """A bias that meets this in place of 1 has its own penalty, in a vector that has only one."""
-        return ((self.regularization or 1.0) / (self.bias_regularization or 1.0)) ** 0.5
+        return ((self.regularization or 1.0) / self._on_biases[side == "item"]) ** 0.5
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         users, items = data.n_users, data.n_items
@@ -102,7 +109,7 @@ class MF(FactorModel):
 
     def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
         """A vector is [factors, bias/feature], and it meets the other side's [factors, feature]."""
-        other, feature = _OTHER[own], self._bias_feature
+        other, feature = _OTHER[own], self.bias_feature(own)
         vectors = with_column(weights[own], weights[f"{own}_bias"] / feature)
         head = Head.dot(with_column(weights[other], feature), weights[f"{other}_bias"] + weights["mean"])
         spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
@@ -112,8 +119,10 @@ class MF(FactorModel):
         rows = Rows.of(checks.interactions(data), choose_device(device))
         spread, star = health.rating_spread(data), Scale.of(data).star
         dim, asked, on_biases = self._asked
-        dim = dim or (_ROOMY_DIM if len(data) < _LARGE_DATA else _ROOMY_DIM // 2)
-        trained = MF(dim, seed=self.seed, sweeps=self.sweeps)
+        trained = MF(
+            dim, seed=self.seed, sweeps=self.sweeps, bias_regularization=on_biases, solver=self.solver
+        )
+        trained.dim = dim or (tuning.ROOMY_DIM if len(data) < tuning.LARGE_DATA else tuning.ROOMY_DIM // 2)
 
         def train(factor: float, _last_try: bool) -> Scorer:
             usual = float(f"{factor * spread / star * _usual_regularization(rows, trained.dim):.3g}")
@@ -121,36 +130,58 @@ class MF(FactorModel):
             trained.regularization, trained.bias_regularization = asked or usual * star, on_biases or usual
             return trained.adopt(data, trained._train(rows, spread)).scorer(rows.device)
 
-        health.train_until_personal(train, spread, penalty="regularization", may_mend=asked is None)
+        cause = "Lower regularization, or leave it to the default." if asked else health.LITTLE_TASTE
+        if asked:
+            health.require_taste(train(1.0, True), spread, cause)
+        elif taste.is_sparse(data):
+            trained.fit_to_taste(data, taste.measure(data, rows.device), rows.device)
+        else:
+            health.train_until_personal(train, spread)
+            taste.note_if_none(data, rows.device)
         self.dim, self.regularization = trained.dim, trained.regularization
         self.bias_regularization = trained.bias_regularization
         self.adopt(data, trained.weights).replayable = True
+        note_if_alike(self, rows.device, cause)
         return self
 
-    def _train(self, rows: Rows, spread: float, dropped: tuple[Tensor, Tensor] | None = None) -> Weights:
-        (users, items), values = rows.shape, rows.by_user.values
-        noise = torch.randn(
-            items, self.dim, generator=torch.Generator().manual_seed(self.seed), dtype=torch.float32
-        )
-        weights: Weights = {
-            "user": values.new_zeros(users, self.dim),
-            "item": (0.1 * spread**0.5 * noise).to(rows.device),
-            "user_bias": values.new_zeros(users),
-            "item_bias": values.new_zeros(items),
-            "mean": values.mean(dtype=torch.float64).float(),
-        }
-        scores = _probe(weights)
-        for sweep in range(self.sweeps or _MOST_SWEEPS):
+    def fit_to_taste(self, data: Interactions, found: taste.Taste, device: torch.device) -> Self:
+        """With the penalties and the mean that were measured on this data."""
+        (dim, _, on_biases), scale, rows = self._asked, Scale.of(data), Rows.of(data, device)
+        self.dim, self.regularization = dim or tuning.SPARSE_DIM, found.penalty * scale.star
+        self.bias_regularization = on_biases or found.on_biases
+        mean = rows.by_user.values.new_tensor(scale.zero + scale.star * found.mean)
+        return self.adopt(data, self._train(rows, health.rating_spread(data), mean))
+
+    def _train(
+        self,
+        rows: Rows,
+        spread: float,
+        mean: Tensor | None = None,
+        dropped: tuple[Tensor, Tensor] | None = None,
+    ) -> Weights:
+        weights = initial_weights(rows, self.dim, spread, self.seed, mean)
+        inexact = Sweeps(weights, rows, dropped) if self.solver == "cg" else None
+        scores, relaxations = _probe(weights), self._relaxations(len(rows.by_user.others))
+        for sweep, relaxation in enumerate(relaxations):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
-            weights = self._sweep(
-                weights, rows, relaxation=_RELAXATION if sweep > 1 else 1.0, dropped=dropped
-            )
-            health.require_finite(weights, "Rescale the ratings, or raise regularization.")
+            if inexact:
+                weights = inexact.run(self.regularization or 0.0, self._on_biases, relaxation)
+            else:
+                weights = self._sweep(weights, rows, relaxation=relaxation, dropped=dropped)
             before, scores = scores, _probe(weights)
-            if self.sweeps is None and float((scores - before).square().mean().sqrt()) < _SETTLED * spread:
+            change = float((scores - before).square().mean().sqrt())
+            if not math.isfinite(change) or (self.sweeps is None and change < tuning.MF_SETTLED * spread):
                 break
+        health.require_finite(weights, "Rescale the ratings, or raise regularization.")
         progress.report("Training", 1, 1)
         return weights
+
+    def _relaxations(self, ratings: int) -> Iterable[float]:
+        """Going past each least-squares solution reaches the same optimum in a fraction of the sweeps."""
+        if self.solver == "cg" and self.sweeps is None and ratings >= tuning.LARGE_DATA:
+            return [relaxation for relaxation, sweeps in tuning.MF_LARGE_SCHEDULE for _ in range(sweeps)]
+        sweeps = range(self.sweeps or tuning.MF_MOST_SWEEPS)
+        return (tuning.MF_RELAXATION if sweep > 1 else 1.0 for sweep in sweeps)
 
     def _sweep(
         self,
@@ -168,7 +199,7 @@ class MF(FactorModel):
             moved = self._problems(weights, own, side, replicas).newton_step(
                 relaxation=relaxation, replicas=replicas, dropped=mask
             )
-            biases = moved[:, self.dim] * self._bias_feature
+            biases = moved[:, self.dim] * self.bias_feature(own)
             weights = {**weights, own: moved[:, : self.dim], f"{own}_bias": biases}
         return weights
 
@@ -183,7 +214,9 @@ class MF(FactorModel):
 
         if protocol == "scratch":
             spread = health.rating_spread(self.data)
-            return replay_each(self, steps, lambda mask: self._train(rows, spread, by_side(mask)))
+            return replay_each(
+                self, steps, lambda mask: self._train(rows, spread, trained["mean"], by_side(mask))
+            )
 
         def run(dropped: Tensor) -> Iterator[Weights]:
             replicas, masks = len(dropped), by_side(dropped)
@@ -191,7 +224,7 @@ class MF(FactorModel):
                 name: torch.cat([tensor] * replicas) if tensor.dim() else tensor
                 for name, tensor in trained.items()
             }
-            for _ in range(steps or WARM_SWEEPS):
+            for _ in range(steps or tuning.WARM_SWEEPS):
                 weights = self._sweep(weights, rows, dropped=masks)
             for replica in range(replicas):
                 yield {
@@ -208,8 +241,16 @@ def _usual_regularization(rows: Rows, dim: int) -> float:
     Factors that `dim` cuts short overfit sooner, so fewer of them need more.
     """
     active = sum(int(side.spans.length.count_nonzero()) for side in (rows.by_user, rows.by_item))
-    by_density = min(0.46 * (len(rows.by_user.others) / active) ** 0.85, 17.0)
-    return max(by_density, 10 * (1 - dim / _ROOMY_DIM), 2.0)
+    (factor, power), (least, most) = tuning.MF_PENALTY, tuning.MF_PENALTY_RANGE
+    by_density = min(factor * (len(rows.by_user.others) / active) ** power, most)
+    return max(by_density, tuning.MF_CRAMPED_PENALTY * (1 - dim / tuning.ROOMY_DIM), least)
+
+
+def _one_or_two(name: str, value: Any) -> float | tuple[float, float]:
+    match value:
+        case [on_users, on_items]:
+            return checks.positive(name, on_users), checks.positive(name, on_items)
+    return checks.positive(name, value)
 
 
 def _probe(weights: Weights) -> Tensor:

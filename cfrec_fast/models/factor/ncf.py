@@ -11,22 +11,26 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cfrec_fast import limits
+from cfrec_fast import limits, tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
+from cfrec_fast.models.alike import log, note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
-from cfrec_fast.models.factor import health, ncf_published, ncf_schedule
+from cfrec_fast.models.factor import health, ncf_frozen, ncf_published, ncf_schedule, taste
 from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.mf import MF
 from cfrec_fast.models.factor.ncf_pruning import live_part
 from cfrec_fast.models.factor.scorer import Scorer
-from cfrec_fast.models.factor.stars import FIVE_STAR_SPREAD, Scale
+from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer
 from cfrec_fast.ops.problems import Loss, Problems
+
+_LOWER_DECAYS = "Lower weight_decay and embedding_decay, or leave them to the default."
 
 
 class NCF(FactorModel):
@@ -36,10 +40,12 @@ class NCF(FactorModel):
     With `steps`, it takes exactly that many steps at a constant rate, on batches of `batch_size` or on all
     the data. `gmf_rank` holds all but that many dimensions of the GMF half at zero. Adam works in stars,
     with the two values of `rating_scale` as one and five; weights and decays are in the ratings' own unit.
+
+    A `frozen` network only adds a user's and an item's bias, and the model is trained as an MF. That is the
+    default on sparse ratings where a trained network predicts no better than biases alone.
     """
 
     kind = "ncf"
-    influence_steps = 100
 
     def __init__(
         self,
@@ -54,6 +60,7 @@ class NCF(FactorModel):
         learning_rate: float | None = None,
         gmf_rank: int | None = None,
         rating_scale: tuple[float, float] | None = None,
+        frozen: bool = False,
     ) -> None:
         self.dim = limits.check("dim", dim)
         if hidden is None:
@@ -72,6 +79,12 @@ class NCF(FactorModel):
         self._asked_rank = self.gmf_rank = checks.optional(limits.check, "dim", gmf_rank)
         self._asked_scale = checks.optional(checks.interval, "rating_scale", rating_scale)
         self.rating_scale = Scale(*self._asked_scale or ())
+        self._asked_frozen = checks.flag("frozen", frozen)
+        self._freeze(self._asked_frozen)
+
+    def _freeze(self, frozen: bool) -> None:
+        self.frozen = frozen
+        self.influence_steps = tuning.ALS_INFLUENCE_SWEEPS if frozen else tuning.NCF_INFLUENCE_STEPS
 
     @classmethod
     def from_weights(
@@ -94,6 +107,8 @@ class NCF(FactorModel):
     def settings(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in signature(NCF).parameters}
         scale = settings.pop("rating_scale")
+        if not self.frozen:
+            del settings["frozen"]
         return settings if scale == Scale() else {**settings, "rating_scale": tuple(scale)}
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
@@ -144,11 +159,58 @@ class NCF(FactorModel):
         return Problems(vectors, side.spans, head, Loss(side.others, side.values, penalty))
 
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
-        scale = Scale.of(checks.interactions(data))
+        scale, chosen = Scale.of(checks.interactions(data)), choose_device(device)
+        is_default = self._asked == (None, None) and self.steps is None
+        if self._asked_frozen and not is_default:
+            raise InputError(
+                "A frozen NCF chooses its own penalties. Leave out the decays and steps, or use MF."
+            )
+        is_sparse = is_default and taste.is_sparse(data)
+        found = taste.measure(data, chosen) if is_sparse or self._asked_frozen else None
+        if found and (self._asked_frozen or not self._beats_biases(scale.in_stars(data), found, chosen)):
+            self._fit_frozen(data, found, chosen)
+        else:
+            self._fit_network(data, scale, chosen, may_mend=not is_sparse)
+        if is_default and not found:
+            taste.note_if_none(data, chosen)
+        self.replayable = True
+        note_if_alike(
+            self, chosen, health.LITTLE_TASTE if is_default else _LOWER_DECAYS * (self.steps is None)
+        )
+        return self
+
+    def _beats_biases(self, stars: Interactions, found: taste.Taste, device: torch.device) -> bool:
+        """Whether a network that is trained without the held-out ratings predicts them better."""
+        if found.gain < tuning.NCF_LEAST_GAIN:
+            return False
+        rows, spread, held = Rows.of(stars, device), health.rating_spread(stars), found.held_out
+        trial = self._in_stars(Scale(), self._rounded_decays(stars, spread, 1.0), self._asked_rank)
+        trial.adopt(stars, trial._initial_weights(stars, spread))
+        users = trial.scorer(device, trial._opening(rows, spread, held.mask[None])).users
+        return (
+            held.gain(users.pair_scores(held.users.long(), held.items.long()))
+            > tuning.NCF_KEPT_GAIN * found.gain
+        )
+
+    def _fit_frozen(self, data: Interactions, found: taste.Taste, device: torch.device) -> None:
+        mf = MF(self.dim, seed=self.seed).fit_to_taste(data, found, device)
+        self.weight_decay, self.embedding_decay = 0.0, 2 * (mf.regularization or 0.0) / len(data)
+        self.gmf_rank, self.rating_scale = None, Scale()
+        self._freeze(True)
+        self.adopt(
+            data, ncf_frozen.with_embeddings(ncf_frozen.network(mf, self.weight_shapes(data)), mf.weights)
+        )
+        if not self._asked_frozen:
+            log.warning(
+                "The ratings are too sparse to train a network on. It is frozen, and only adds biases."
+            )
+
+    def _fit_network(self, data: Interactions, scale: Scale, device: torch.device, *, may_mend: bool) -> None:
         if self._asked_scale or self.steps is not None or self.learning_rate:
             scale = Scale(*self._asked_scale or ())
         trained = self._in_stars(scale, self._asked, self._asked_rank)
-        trained._fit(scale.in_stars(data), choose_device(device))
+        trained._fit(scale.in_stars(data), device, may_mend)
+        self._freeze(False)
         self.weight_decay, self.embedding_decay = (
             asked or decay * factor
             for asked, decay, factor in zip(
@@ -156,26 +218,27 @@ class NCF(FactorModel):
             )
         )
         self.gmf_rank, self.rating_scale = trained.gmf_rank, scale
-        self.adopt(data, self._rescaled(trained.weights, scale.star, scale.zero)).replayable = True
-        return self
+        self.adopt(data, self._rescaled(trained.weights, scale.star, scale.zero))
 
-    def _fit(self, data: Interactions, device: torch.device) -> None:
+    def _fit(self, data: Interactions, device: torch.device, may_mend: bool) -> None:
         rows, spread = Rows.of(data, device), health.rating_spread(data)
 
         def train(factor: float, last_try: bool) -> Scorer:
-            usual = (float(f"{factor * decay:.3g}") for decay in self._usual_decays(data, spread))
+            usual = self._rounded_decays(data, spread, factor)
             self.weight_decay, self.embedding_decay = (
                 default if asked is None else asked for asked, default in zip(self._asked, usual, strict=True)
             )
             # Once the decays are low enough for one weak taste, they let much noise live too.
-            self.gmf_rank = self._asked_rank or (None if factor == 1 else math.ceil(0.7 / factor))
+            self.gmf_rank = self._asked_rank or (
+                None if factor == 1 else math.ceil(tuning.NCF_MENDED_RANK / factor)
+            )
             self.adopt(data, self._initial_weights(data, spread))
             return self.adopt(data, self._train(rows, spread, last_try)).scorer(rows.device)
 
-        if self.steps is None:
-            health.train_until_personal(
-                train, spread, penalty="weight_decay and embedding_decay", may_mend=None in self._asked
-            )
+        if self.steps is None and None in self._asked and may_mend:
+            health.train_until_personal(train, spread)
+        elif self.steps is None and None not in self._asked:
+            health.require_taste(train(1.0, True), spread, _LOWER_DECAYS)
         else:
             train(1.0, True)
 
@@ -185,7 +248,11 @@ class NCF(FactorModel):
 
     def _in_stars(self, scale: Scale, decays: Sequence[float | None], gmf_rank: int | None) -> "NCF":
         """The untrained model that has the same optimum on ratings in stars."""
-        settings: dict[str, Any] = self.settings | {"gmf_rank": gmf_rank, "rating_scale": None}
+        settings: dict[str, Any] = self.settings | {
+            "gmf_rank": gmf_rank,
+            "rating_scale": None,
+            "frozen": False,
+        }
         model = NCF(**settings)
         model.weight_decay, model.embedding_decay = (
             decay and decay / factor
@@ -217,7 +284,11 @@ class NCF(FactorModel):
         """Set against the sum of squared errors, both penalties grow, but slower than the data."""
         of_weights, of_embeddings = (2 / len(data) * factor for factor in self._on_decays(_breadth(spread)))
         size = len(data) / 100_000
-        return 1400 * size**0.6 * of_weights, min(5.0 * size**0.25, 12) * of_embeddings
+        on_weights, on_embeddings = (factor * size**power for factor, power in tuning.NCF_PENALTIES)
+        return on_weights * of_weights, min(on_embeddings, tuning.NCF_MOST_PENALTY) * of_embeddings
+
+    def _rounded_decays(self, data: Interactions, spread: float, factor: float) -> list[float]:
+        return [float(f"{factor * decay:.3g}") for decay in self._usual_decays(data, spread)]
 
     def _initial_weights(self, data: Interactions, spread: float) -> Weights:
         generator = torch.Generator().manual_seed(self.seed)
@@ -227,7 +298,11 @@ class NCF(FactorModel):
             if name.endswith("bias"):
                 weights[name] = torch.zeros(shape, dtype=torch.float32)
             else:
-                size = of_weights * (2 / shape[1]) ** 0.5 if name.endswith("weight") else of_embeddings * 0.1
+                size = (
+                    of_weights * (2 / shape[1]) ** 0.5
+                    if name.endswith("weight")
+                    else of_embeddings * tuning.FIRST_SIZE
+                )
                 weights[name] = size * torch.randn(shape, generator=generator, dtype=torch.float32)
         # The GMF half is a product of three factors. If all start small, decay kills it before it learns.
         live = torch.arange(self.dim) < (self.gmf_rank or self.dim)
@@ -244,9 +319,7 @@ class NCF(FactorModel):
         if self.steps is not None:
             trainer = start(weights, ncf_schedule.batches(rows, self.batch_size, self.seed))
             return ncf_schedule.constant(trainer, self.steps, self.learning_rate or 1e-3)
-        rate = self.learning_rate or ncf_schedule.RATE * self._scales(_breadth(spread))[1]
-        size = self.batch_size or ncf_schedule.opening_batch_size(ratings)
-        weights = ncf_schedule.opening(start(weights, ncf_schedule.batches(rows, size, self.seed)), rate)
+        weights, rate = self._opening(rows, spread, dropped), self._rate(spread)
         scorer = partial(self.scorer, rows.device)
         if not last_try and not health.is_personal(scorer(weights), spread):
             return weights  # not worth settling
@@ -261,6 +334,16 @@ class NCF(FactorModel):
             quiet=dropped is not None,
         )
 
+    def _rate(self, spread: float) -> float:
+        return self.learning_rate or tuning.NCF_RATE * self._scales(_breadth(spread))[1]
+
+    def _opening(self, rows: Rows, spread: float, dropped: Tensor | None) -> Weights:
+        size = self.batch_size or ncf_schedule.opening_batch_size(len(self.data))
+        batches = ncf_schedule.batches(rows, size, self.seed)
+        return ncf_schedule.opening(
+            self._trainer(self.weights_on(rows.device), batches, dropped), self._rate(spread)
+        )
+
     def _replay(self, rows: Rows, dropped: Tensor) -> Weights:
         spread, untrained = health.rating_spread(self.data), NCF(**self.settings)
         untrained.adopt(self.data, self._initial_weights(self.data, spread))
@@ -268,8 +351,8 @@ class NCF(FactorModel):
 
     def _warm_rate(self) -> float:
         """Adam's steps must grow with the embeddings. In powers of two, to leave five-star data alone."""
-        spread = float(self.data.values.std(dtype="float64")) or FIVE_STAR_SPREAD
-        return ncf_schedule.WARM_RATE * 2.0 ** round(math.log2(self._scales(_breadth(spread))[1]))
+        spread = float(self.data.values.std(dtype="float64")) or tuning.RATING_SPREAD
+        return tuning.NCF_WARM_RATE * 2.0 ** round(math.log2(self._scales(_breadth(spread))[1]))
 
     def _trainer(self, weights: Weights, batches: Batches, dropped: Tensor | None = None) -> Trainer:
         on_weights, on_embeddings = self._decays
@@ -277,7 +360,18 @@ class NCF(FactorModel):
             weights, batches, weight_decay=on_weights, embedding_decay=on_embeddings, dropped=dropped
         )
 
+    def _frozen_retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        if protocol not in ("warm", "scratch"):
+            raise unknown_protocol(self, protocol, "warm", "scratch")
+        usual = ncf_frozen.as_mf(self.data, self.weights, self._decays[1], self.seed).retrainer(
+            protocol, steps, device
+        )
+        back = partial(ncf_frozen.with_embeddings, self.weights_on(device))
+        return usual._replace(run=lambda dropped: map(back, usual.run(dropped)))
+
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
+        if self.frozen:
+            return self._frozen_retrainer(protocol, steps, device)
         if protocol not in ("warm", "scratch", "published"):
             raise unknown_protocol(self, protocol, "warm", "scratch", "published")
         if (scale := self.rating_scale) != Scale():
@@ -299,7 +393,7 @@ class NCF(FactorModel):
                 start = partial(self._trainer, trained, dropped=dropped)
                 return ncf_published.retrain(start, rows, steps=steps, seed=self.seed)
             trainer = self._trainer(trained, everything, dropped)
-            ncf_schedule.warm(trainer, rate, steps or ncf_schedule.WARM_STEPS)
+            ncf_schedule.warm(trainer, rate, steps or tuning.NCF_WARM_STEPS)
             return (trainer.weights(replica) for replica in range(len(dropped)))
 
         width = self.hidden[0] + 4
@@ -311,4 +405,4 @@ class NCF(FactorModel):
 
 def _breadth(spread: float) -> float:
     """The spread over that of usual five-star data. In coarse steps, to treat all such data alike."""
-    return 1.5 ** round(math.log(spread / FIVE_STAR_SPREAD, 1.5))
+    return 1.5 ** round(math.log(spread / tuning.RATING_SPREAD, 1.5))

@@ -6,24 +6,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cfrec_fast import progress
+from cfrec_fast import progress, tuning
+from cfrec_fast.models.alike import log
 from cfrec_fast.models.base import Weights
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer
-
-RATE = 3e-2
-WARM_STEPS = 600
-WARM_RATE = 1e-3
-_OPENING_STEPS = 8000
-_ANNEALING_STEPS = 1000
-_ANNEALING_SHARE = 0.2
-_SETTLED = 0.02
-# Rounds get longer each time. Large data has fewer, or training could take hours.
-_MOST_ROUNDS = 5
-_RATINGS_TIMES_ROUNDS = 4_000_000
 
 
 def batches(rows: Rows, size: int | None, seed: int) -> Batches:
@@ -51,17 +41,20 @@ def constant(trainer: Trainer, steps: int, rate: float) -> Weights:
     return follow(trainer, torch.full((steps,), rate), "Training")
 
 
-def warm(trainer: Trainer, rate: float, steps: int = WARM_STEPS, task: str | None = None) -> Weights:
+def warm(
+    trainer: Trainer, rate: float, steps: int = tuning.NCF_WARM_STEPS, task: str | None = None
+) -> Weights:
     return follow(trainer, cosine(rate, steps), task)
 
 
 def opening(trainer: Trainer, rate: float) -> Weights:
     """At a high rate, on batches, so that the dimensions that the data does not support die out."""
-    return follow(trainer, cosine(rate, _OPENING_STEPS), "Training")
+    return follow(trainer, cosine(rate, tuning.NCF_OPENING_STEPS), "Training")
 
 
 def opening_batch_size(ratings: int) -> int:
-    return min(max(ratings // 8, 1024), 2**18)
+    least, most = tuning.NCF_BATCH_RANGE
+    return min(max(ratings // tuning.NCF_BATCHES, least), most)
 
 
 def until_settled(
@@ -79,13 +72,15 @@ def until_settled(
     A falling loss says little, because training lingers on saddles. The test is the one that `verify` will
     apply: a warm retraining with nothing removed must leave the recommendations alone.
     """
-    for attempt in range(1, min(max(_RATINGS_TIMES_ROUNDS // ratings, 1), _MOST_ROUNDS) + 1):
-        rates = cosine(rate * _ANNEALING_SHARE, _ANNEALING_STEPS * attempt)
+    for attempt in range(
+        1, min(max(tuning.NCF_RATINGS_TIMES_ROUNDS // ratings, 1), tuning.NCF_MOST_ROUNDS) + 1
+    ):
+        rates = cosine(rate * tuning.NCF_ANNEALING_SHARE, tuning.NCF_ANNEALING_STEPS * attempt)
         weights = follow(trainer(weights), rates, "Settling")
         further = warm(trainer(weights), warm_rate, task="Checking")
         placebo = health.changed_share(*(health.favourites(scorer(each)) for each in (weights, further)))
-        health.log.debug("Placebo after round %d: %.4f", attempt, placebo)
-        if placebo <= _SETTLED:
+        log.debug("Placebo after round %d: %.4f", attempt, placebo)
+        if placebo <= tuning.NCF_SETTLED:
             return weights
         weights = further
     if not quiet:

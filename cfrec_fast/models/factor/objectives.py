@@ -6,23 +6,20 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from cfrec_fast import tuning
 from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Spans
 
 AnyProblems = TypeVar("AnyProblems", bound=Problems)
 
-NEGATIVES = 8
-NETWORK_NEGATIVES = 2
-"""For each interaction. A network's rows cost far more than those of a dot product."""
 _MOST_ROWS = 50_000_000
 _REDRAWS = 16
 _GOLDEN = (5**0.5 - 1) / 2
 _SAMPLED_ROWS = 100_000
-_LEAST_PENALTY = 0.01
 
 
-def negatives_each(interactions: int, most: int = NEGATIVES) -> int:
+def negatives_each(interactions: int, most: int = tuning.NEGATIVES) -> int:
     return max(1, min(most, _MOST_ROWS // interactions))
 
 
@@ -105,7 +102,7 @@ def implied_penalty(problems: Problems) -> float:
     pull = -(slope * (jacobians * vectors[row_spans(sample).owners()]).sum(1)).sum()
     typical_curvature = float((bend * jacobians.square().mean(1)).sum()) / len(sample)
     penalty = float(pull / vectors.square().sum().clamp(min=1e-30))
-    return float(f"{max(penalty, _LEAST_PENALTY * typical_curvature):.3g}")
+    return float(f"{max(penalty, tuning.LEAST_IMPLIED_PENALTY * typical_curvature):.3g}")
 
 
 def adam_restraint(problems: Problems, rate: float, epochs: int, batches: int) -> float:

@@ -5,11 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cfrec_fast import tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models.factor.health import rating_spread
 
-FIVE_STAR_SPREAD = 1.1
-_LEAST_SPREAD = 0.5
 _GRID = 2**12
 
 
@@ -24,8 +23,10 @@ class Scale(NamedTuple):
         """Five stars span the ratings from a step below the lowest: stars and half stars stay as they are."""
         spread, levels = rating_spread(data), np.unique(data.values).astype(np.float64)
         high, star = float(levels[-1]), float(levels[-1] - levels[0] + np.diff(levels).min()) / 5
-        if spread < _LEAST_SPREAD * star:  # a long tail sets the range, which says little about most ratings
-            star = spread / FIVE_STAR_SPREAD
+        if (
+            spread < tuning.LEAST_RATING_SPREAD * star
+        ):  # a long tail sets the range, which says little about most ratings
+            star = spread / tuning.RATING_SPREAD
             high = float(data.values.mean(dtype="float64")) + 2 * star
         return cls(high - 4 * star, high)
 

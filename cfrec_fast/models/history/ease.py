@@ -12,6 +12,7 @@ from cfrec_fast import limits
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
+from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.history.additive import AdditiveModel
 from cfrec_fast.models.history.ease_penalty import held_out_penalty
@@ -55,6 +56,7 @@ class EASE(AdditiveModel):
         regularization = self._asked or held_out_penalty(data, x.cpu())
         self.adopt(data, _solve(rows, x, regularization)).replayable = True
         self.regularization = regularization
+        note_if_alike(self, rows.device, "A lower regularization makes the model more personal.")
         return self
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:

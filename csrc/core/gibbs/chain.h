@@ -1,5 +1,6 @@
 // Gibbs sweeps: all users' vectors, all items' vectors, then the priors and the noise.
-// Every precision has the prior Gamma(½, ½), and every level N(0, 1).
+// Every precision has the prior Gamma(½, ½), and every level N(0, 1). With `factor_precision`, the factors
+// and their features' effects keep that precision instead, and the level 0.
 #pragma once
 
 #include "core/gibbs/vectors.h"
@@ -17,6 +18,7 @@ struct DrawPriors : GibbsState {
   Matrix effects;  // [size][features]
   int user_features;
   double ratings;
+  float factor_precision;  // or 0
 
   explicit DrawPriors(const Arguments& args)
       : GibbsState(args),
@@ -25,7 +27,8 @@ struct DrawPriors : GibbsState {
         loadings(args.pointer<float>("loadings")),
         effects{args.pointer<float>("effects"), int(args.size("effects", 1))},
         user_features(args.number("user_features")),
-        ratings(args.number("ratings")) {}
+        ratings(args.number("ratings")),
+        factor_precision(args.number("factor_precision")) {}
 
   CF_ANYWHERE int plan(Scratch&, int) const { return 0; }
 
@@ -44,6 +47,7 @@ struct DrawPriors : GibbsState {
                                CF_LAMBDA { return before(r, n, load(vectors + r) - load(centres + r)); };
 
     draw_effects(team, own.branch(0), side, k);
+    if (is_fixed(k)) return;
     const float old = level[side][k];
     const float step =
         draw_step(own.branch(1).normal(0), old, 1.f, tightness * sum(team, n, deviation), tightness * n);
@@ -56,6 +60,8 @@ struct DrawPriors : GibbsState {
   }
 
  private:
+  CF_INLINE bool is_fixed(int k) const { return factor_precision > 0.f && k < size - 1; }
+
   CF_INLINE static float draw_precision(Random own, double count, float squares) {
     return 2.f * own.gamma((1 + most(count, 1.)) / 2) / (1.f + squares);
   }
@@ -71,7 +77,8 @@ struct DrawPriors : GibbsState {
     float* effect = effects[k];
     float squares = 0.f;
     for (int f = begin; f < end; ++f) squares += effect[f] * effect[f];
-    const float prior = draw_precision(own.branch(0), end - begin, squares), tightness = precision[side][k];
+    const float tightness = precision[side][k];
+    const float prior = is_fixed(k) ? tightness : draw_precision(own.branch(0), end - begin, squares);
     for (int f = begin; f < end; ++f) {
       const int32_t* who = members + member_offsets[f];
       const float* loading = loadings + member_offsets[f];

@@ -1,4 +1,4 @@
-"""Every tuned constant, with how it was chosen. Sizes of batches and of caches stand beside their code.
+"""The constants of searching, and of the estimates that it rests on.
 
 A *unit* is the spread of a model's scores over that of a typical five-star model, and scales all that is
 measured in scores.
