@@ -72,7 +72,7 @@ class Model(ABC):
     """How far estimates of that retraining miss, where it was measured on this model."""
     continued_protocol: ClassVar[str] = "warm"
     """The protocol that trains on from where training stopped."""
-    influence_steps: ClassVar[int | None] = None
+    influence_steps: int | None = None
     """The paper's T2 for data-based influence. None takes as many as that protocol does."""
     replayable: bool = False
     """Whether `fit` gave the weights, so that the settings can give them again."""

@@ -31,7 +31,7 @@ def test_same_items_and_sets(kind, factor, shift):
     shift *= kind != "ImplicitMF"  # counts have a true zero
     (_, usual), (_, why) = answers(kind), answers(kind, factor, shift)
     assert [one.item for one in why] == [one.item for one in usual]
-    # Margins are rounded to two digits, which decides a close call now and then.
+    # Margins are rounded to three digits, which decides a close call now and then.
     assert np.mean([set(a.removed) == set(b.removed) for a, b in zip(why, usual, strict=True)]) >= 0.95
 
 

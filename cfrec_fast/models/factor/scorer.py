@@ -75,7 +75,7 @@ class Scorer:
             else 0.0
         )
         # Rounded, so that every device works with the same margins.
-        return float(f"{spread / tuning.FIVE_STAR_SPREAD:.2g}") or 1.0
+        return float(f"{spread / tuning.FIVE_STAR_SPREAD:.3g}") or 1.0
 
     def fold_in(self, histories: Problems) -> Problems:
         """Give these problems the vectors that fit their histories while the items stay as they are."""
