@@ -51,7 +51,7 @@ class Goal:
     def item(self) -> Tensor:
         """The item that is explained."""
         if self.subject is None:
-            return self.pool[:, 0]
+            return self.pool.select(1, 0)
         return self.pool.gather(1, self.subject.long()[:, None])[:, 0]
 
     @property

@@ -80,6 +80,9 @@ def aftermath(answers: Answers, review: Review, **goal: Any) -> Aftermath:
     told = Aftermath(new(size), new(lead), new(lead), resurfaces, new(review.leaders), new(resurfaces))
     call(
         "aftermath",
+        _NO_ERROR_MODEL,
+        goal,
+        told._asdict(),
         leaders=review.leaders,
         scores=review.scores,
         named=review.named,
@@ -87,7 +90,5 @@ def aftermath(answers: Answers, review: Review, **goal: Any) -> Aftermath:
         size=size,
         lead=lead,
         status=answers.status,
-        **told._asdict(),
-        **{**_NO_ERROR_MODEL, **goal},
     )
     return told

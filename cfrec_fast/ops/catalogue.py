@@ -82,30 +82,31 @@ class Catalogue:
 
     def top(self, users: Problems, k: int) -> tuple[Tensor, Tensor]:
         """Each user's k best items outside their history, and their scores; −1 and −∞ past the last."""
-        return self._scan("top_items", users, k)
+        return self._scan("top_items", users, k, {})
 
     def review(self, users: Problems, k: int, item: Tensor, answers: Answers) -> Review:
         named = users.vectors.new_empty(len(users), 2)
         given = {
+            "named": named,
             "item": item.contiguous(),
             "room": answers.room,
             "removed": answers.removed,
             "size": answers.size,
         }
-        return Review(*self._scan("review", users, k, named=named, **given), named)
+        return Review(*self._scan("review", users, k, given), named)
 
-    def _scan(self, kernel: str, users: Problems, k: int, **more: Any) -> tuple[Tensor, Tensor]:
+    def _scan(self, kernel: str, users: Problems, k: int, more: dict[str, Any]) -> tuple[Tensor, Tensor]:
         scores = users.vectors.new_empty(len(users), k)
         items = torch.empty_like(scores, dtype=torch.int32)
         call(
             kernel,
-            **self.arguments,
+            self.arguments,
+            more,
             begin=users.spans.begin,
             length=users.spans.length,
             vectors=users.vectors,
             rows=users.loss.items,
             items=items,
             scores=scores,
-            **more,
         )
         return items, scores

@@ -16,6 +16,7 @@ from cfrec_fast.ops import gpu
 
 Device = str | torch.device
 WARP = 32
+_HOST = torch.device("cpu")
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
@@ -145,7 +146,7 @@ def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
         scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
         return scratch[0].data_ptr()
 
-    if device.type == "cpu":
+    if device == _HOST:
         values["threads"] = _thread_limit.get() or torch.get_num_threads()
         _level.run(kernel, values, allocate)
         return

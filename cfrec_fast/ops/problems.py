@@ -72,7 +72,7 @@ class Problems:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {"vectors": self.vectors, **self.spans.arguments, **self.head.arguments, **self.loss.arguments}
+        return {**self.loss.arguments, **self.head.arguments, **self.spans.arguments, "vectors": self.vectors}
 
     @property
     def sample_arguments(self) -> dict[str, Any]:

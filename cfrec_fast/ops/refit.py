@@ -1,7 +1,7 @@
 """Refit's kernels (csrc/core/refit). docs/methods.md gives the method."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -20,11 +20,6 @@ class Schedule(NamedTuple):
     softness: float
     rate: float
     steps: int
-
-
-@lru_cache
-def _on_host(*schedules: Schedule) -> Tensor:
-    return torch.tensor(schedules, dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,9 @@ class Refit:
         surplus, change = torch.zeros_like(answers.lead), torch.zeros_like(answers.lead)
         call(
             "refit_search",
-            **self._arguments(problems),
-            **answers.arguments,
-            **goal,
+            self._arguments(problems),
+            answers.arguments,
+            goal,
             item_variance=self.item_variance,
             moved=moved,
             surplus=surplus,
@@ -87,10 +82,9 @@ class Refit:
         return moved
 
     def _arguments(self, problems: Problems) -> dict[str, Any]:
-        return {
-            **problems.arguments,
-            **problems.sample_arguments,
-            "item_leverage": self.item_leverage,
-            "schedules": _on_host(*self.schedules),
-            "anchored": self.anchored,
-        }
+        return {**problems.arguments, **problems.sample_arguments, **self._settings}
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        schedules = torch.tensor(self.schedules, dtype=torch.float32, device="cpu")
+        return {"item_leverage": self.item_leverage, "schedules": schedules, "anchored": self.anchored}

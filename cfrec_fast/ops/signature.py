@@ -79,8 +79,13 @@ def define(
     _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
 
 
-def call(name: str, /, **arguments: Any) -> None:
-    """`torch.ops.cfrec.<name>` with all its checks, less the dispatcher, which costs as much as one user."""
+def call(name: str, /, *groups: dict[str, Any], **arguments: Any) -> None:
+    """`torch.ops.cfrec.<name>` with all its checks, less the dispatcher, which costs as much as one user.
+
+    Arguments in `groups` cost a third of what keywords do.
+    """
+    for group in groups:
+        arguments |= group
     _KERNELS[name].run(arguments)
 
 
@@ -121,12 +126,12 @@ class _Kernel:
             if len(self.layouts) >= _REMEMBERED_LAYOUTS:
                 self.layouts.clear()
             layout = self.layouts[key] = self._checked_layout(given)
-        self._check_values(given | layout.sizes, layout.ranges, layout.rules)
+        self._check_values(given | layout.sizes if layout.rules else given, layout.ranges, layout.rules)
         if self.ragged:
             longest, order = given["length"], None
             if longest.shape[0] > 1:
                 longest, order = longest.sort(descending=True)
-            given["order"], given["longest"] = order, longest.cpu()
+            given["order"], given["longest"] = order, longest if longest.is_cpu else longest.cpu()
         native.run(self.name, given, layout.device)
 
     def _checked_layout(self, given: dict[str, Any]) -> _Layout:
