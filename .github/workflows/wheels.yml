@@ -19,7 +19,7 @@ jobs:
         include:
           # Run: built and tested on Debian 12.
           - { name: cpu, runner: ubuntu-24.04, cuda: "OFF", release: "", build_tag: "" }
-          # Run: compiled, and imported without a GPU. CUDA 12 with nvcc 12.4, not this 12.9.
+          # Run: compiled for 9.0 and imported without a GPU; CUDA 12 only in part, with nvcc 12.4.
           - { name: cuda13, runner: ubuntu-24.04, cuda: "ON", release: 13-0, build_tag: 1cuda13 }
           - { name: cuda12, runner: ubuntu-24.04, cuda: "ON", release: 12-9, build_tag: 1cuda12 }
           # Run: cross-built, and its kernels tested under qemu by .ci/arm.

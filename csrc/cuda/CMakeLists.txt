@@ -32,6 +32,7 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD_DEFAULT "")  # or, beside Clang 14, CMake would add -std=c++14 after our own flag
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
 if(wanted MATCHES "^all")
   set(wanted 75 80 90 100 120 virtual)  # machine code for x.0 serves every x.y
