@@ -90,10 +90,10 @@ def test_leaving_the_top_ten(kind, ours, report):
     report(at_least(f"{label}: sets that hold", np.mean(holds), 1))
 
 
-@pytest.mark.parametrize(("name", "count"), [("ml-100k", 100), ("yelp-core40", 200)])
-def test_retrained(name, count, report):
-    """Judged by NumPy's own inverse in float64, one for each user."""
-    model, _ = model_of("EASE", name)
+@pytest.mark.parametrize(("name", "penalty", "count"), [("ml-100k", 570, 100), ("yelp-core40", 370, 200)])
+def test_retrained(name, penalty, count, report):
+    """Judged by solving the whole model again in SciPy, in float64, for each user."""
+    model = cf.EASE(penalty).fit(dataset(name))
     data, x = model.data, outside.matrix_of(model.data).toarray().astype(float)
     explainer, gram, holds, error = cf.Explainer(model), x.T @ x, [], 0.0
     why = explainer.explain(some_users(data, count))

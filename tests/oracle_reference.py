@@ -13,6 +13,7 @@ from cfrec_fast.data.interactions import Interactions
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 WEIGHT_DECAY = 1e-3
 RATINGS = {
+    "lastfm-2k": ("user_artists.dat", "\t", 0),
     "ml-100k": ("u.data", "\t", None),
     "ml-100k-accent": ("ratings.tsv", "\t", None),
     "ml-1m": ("ratings.tsv.gz", "\t", None),

@@ -1,6 +1,7 @@
 """Searches on a dense item-item matrix in NumPy, one user at a time."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 
 def exhaustive_greedy(weights, history, rank=1, max_size=50):
@@ -32,8 +33,9 @@ def any_set_displaces(weights, history, item, size):
 def ease_scores(gram, before, after, regularization):
     """One user's scores from EASE, solved anew after their row changes. `gram` is the old XᵀX."""
     system = gram - np.outer(before, before) + np.outer(after, after)
-    inverse = np.linalg.inv(system + regularization * np.eye(len(gram)))
-    return after - after @ inverse / inverse.diagonal()
+    system[np.diag_indices_from(system)] += regularization
+    root = lapack.dtrtri(lapack.dpotrf(system.T, overwrite_a=True)[0], overwrite_c=True)[0]  # P = root·rootᵀ
+    return after - root @ (after @ root) / np.einsum("ij,ij->i", root, root)
 
 
 def ndcg_by_penalty(train, test, penalties, users):

@@ -50,6 +50,11 @@ def test_the_readmes_python(capsys):
     assert "of 2 explanations hold" in capsys.readouterr().out
 
 
+def test_the_page_on_item_item_models(capsys):
+    assert run_python("docs/item-item.md")["why"][0].claim == "retrained"
+    assert "2 of 2 explanations hold" in capsys.readouterr().out
+
+
 def test_the_guide():
     names = run_python("docs/guide.md")
     assert names["one"].item == names["top"].items[0]
