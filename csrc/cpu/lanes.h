@@ -37,12 +37,13 @@ constexpr int kLanes = 4, kAccumulators = 12, kPack = 1;
 using Lanes = float __attribute__((vector_size(4 * kLanes)));
 using Mask = int32_t __attribute__((vector_size(4 * kLanes)));
 
+// Clang ignores a lowered alignment in `using`, though not in `typedef`.
 CF_INLINE Lanes load(const float* from) {
-  using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
   return *reinterpret_cast<const Unaligned*>(from);
 }
 CF_INLINE void store(float* to, Lanes x) {
-  using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 CF_INLINE Lanes load_flags(const uint8_t* from) {
@@ -195,7 +196,7 @@ CF_INLINE void read_columns(int width, Piece piece, Put put) {
     for (int i = 0; i < kLanes; ++i) put(k + i, x[i]);
   }
   for (; k < width; k += 4) {
-    using Four = float __attribute__((vector_size(16), aligned(4)));
+    typedef float Four __attribute__((vector_size(16), aligned(4)));
     Lanes x[4];
     CF_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) {

@@ -6,7 +6,7 @@
 namespace cfrec::CFREC_LEVEL {
 
 struct WideLanes {
-  using Half = double __attribute__((vector_size(4 * kLanes), aligned(8)));
+  typedef double Half __attribute__((vector_size(4 * kLanes), aligned(8)));
   Half low, high;
 
   CF_INLINE WideLanes operator+(const WideLanes& x) const { return {low + x.low, high + x.high}; }
