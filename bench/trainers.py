@@ -1,0 +1,49 @@
+"""Each kind of model at its trainer's default settings, by name, for priors.py and test_confidence.py."""
+
+import torch
+from torch import nn
+
+import cfrec_fast as cf
+from adapters import outside
+from workloads import dataset, trained
+
+WEIGHT_DECAY = 1e-4
+
+
+class PlainMF(nn.Module):
+    def __init__(self, data):
+        super().__init__()
+        self.user, self.item = nn.Embedding(data.n_users, 16), nn.Embedding(data.n_items, 16)
+        self.user_bias, self.item_bias = nn.Embedding(data.n_users, 1), nn.Embedding(data.n_items, 1)
+        self.mean = float(data.values.mean())
+        for table in self.parameters():
+            nn.init.normal_(table, std=0.1)
+
+    def forward(self, users, items):
+        biases = self.user_bias(users) + self.item_bias(items)
+        return (self.user(users) * self.item(items)).sum(1) + biases[:, 0] + self.mean
+
+
+def adam(module, data, epochs=10):
+    users, items, ratings = map(torch.tensor, (data.users, data.items, data.values))
+    optimizer = torch.optim.Adam(module.parameters(), 5e-3, weight_decay=WEIGHT_DECAY, fused=True)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(users)).split(4096):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(module(users[batch], items[batch]), ratings[batch]).backward()
+            optimizer.step()
+
+
+def model_of(kind, name, **options):
+    """`options` go to `wrap`."""
+    data = dataset(name)
+    if kind == "Surprise SVD":
+        return cf.wrap(outside.surprise_model(data), **options)
+    if kind in ("implicit ALS", "implicit BPR"):
+        matrix = outside.matrix_of(data)
+        return cf.wrap(outside.implicit_model(kind[-3:].lower(), matrix), matrix, check_data=False, **options)
+    if kind == "torch MF":
+        torch.manual_seed(0)
+        adam(module := PlainMF(data), data, epochs=30)
+        return cf.wrap(module, data, weight_decay=WEIGHT_DECAY, retrain=adam, check_data=False, **options)
+    return trained(kind, name)
