@@ -1,4 +1,4 @@
-"""Measures the priors of cfrec_fast/tuning.py: `python bench/priors.py [NAME ...]`, with tests/ on the path."""
+"""Measures the priors of cfrec_fast/tuning.py: `PYTHONPATH=tests python bench/priors.py [NAME ...]`."""
 
 import sys
 from dataclasses import astuple

@@ -42,7 +42,7 @@ class Wrapped(FactorModel):
 
     def prior(self) -> Calibration | None:
         usual = "steady" if self.protocol == "scratch" else "unsettled"
-        return Calibration.prior("sampled" if self.training() else usual)
+        return Calibration.prior("sampled" if self.training() else usual, self.data)
 
     @abstractmethod
     def retraining_cost(self) -> float:

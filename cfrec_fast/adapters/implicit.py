@@ -70,7 +70,7 @@ class ImplicitALS(_Factors):
 
     def prior(self) -> Calibration:
         """Training on moves the scores of an unconverged model, by many times one sweep's change."""
-        usual = Calibration.prior("steady")
+        usual = Calibration.prior("steady", self.data)
         return replace(usual, base=usual.base + tuning.ALS_DRIFT * self.unrest * (self.protocol == "warm"))
 
     def retraining_cost(self) -> float:

@@ -131,7 +131,7 @@ class TorchModule(Wrapped):
         return ModuleScorer(scorer.users) if isinstance(scorer.users, ModuleProblems) else scorer
 
     def prior(self) -> Calibration | None:
-        return Calibration.prior(self.settled_prior) if self.settled_prior else super().prior()
+        return Calibration.prior(self.settled_prior, self.data) if self.settled_prior else super().prior()
 
     @property
     def has_trainer(self) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cfrec_fast.data.interactions import Interactions
     from cfrec_fast.evaluate.verification import Verification
 
-_FIGURES = ("esp", "aes", "esp_pairwise", "placebo", "explained")
+_FIGURES = ("esp", "aes", "esp_pairwise", "placebo", "explained", "found_hold")
 
 
 def verify(
@@ -61,7 +61,8 @@ def verify(
         figures = {name: getattr(result, name) for name in _FIGURES}
         figures = {name: None if math.isnan(value) else value for name, value in figures.items()}
         how = {"checked": len(result.indices), "protocol": result.protocol, "group": result.group}
-        terminal.show([json.dumps(figures | how)])
+        trust = {"is_noisy": result.is_noisy, "reliability": [one._asdict() for one in result.reliability()]}
+        terminal.show([json.dumps(figures | how | trust)])
     else:
         terminal.show(str(result).splitlines())
 

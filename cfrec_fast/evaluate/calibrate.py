@@ -78,7 +78,9 @@ def _calibrate(model: Model, retrainings: int, seed: int, device: torch.device) 
     rows = torch.as_tensor(calibration_users(model.data, seed), device=device)
     rows = rows[everyone.spans.length[rows] > 1]
     # The users of a group disturb each other, which would pass for the estimate's error.
-    group = max(1, min(int(tuning.GROUP_SHARE * len(everyone)), math.ceil(tuning.MOST_SETS / retrainings)))
+    usual, most = (share * len(everyone) for share in (tuning.GROUP_SHARE, tuning.LARGEST_GROUP_SHARE))
+    wanted = min(max(usual * retrainings, tuning.ENOUGH_SETS), most * retrainings, tuning.MOST_SETS)
+    group = math.ceil(wanted / retrainings)
     # The second round searches with the margins of the first, so that its sets are like the later ones.
     rounds = [retrainings] if retrainings < 4 else [retrainings // 2, retrainings - retrainings // 2]
     parts: list[Evidence] = []

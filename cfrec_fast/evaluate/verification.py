@@ -48,7 +48,7 @@ class Verification:
     displaced: np.ndarray = field(repr=False)
     """The old item lost its place, to whichever other."""
     drifted: np.ndarray = field(repr=False)
-    """The user's first item changed in the placebo's retraining."""
+    """In the placebo's retraining the user's first item changed, or the one asked about left the top N."""
     gaps: np.ndarray = field(repr=False)
     """The lead of the user's first item over the second, before retraining."""
     history_lengths: np.ndarray = field(repr=False)
@@ -177,11 +177,13 @@ class Verification:
         size = f", mean size {self.aes:.1f}" if self.holds.any() else ""
         found = f" Of the found sets, {self.found_hold:.1%} hold." if self._found.any() else ""
         noisy = " Retraining alone changes so much that these figures say little." * self.is_noisy
+        bins = [f"{one.confidence:.0%}: {one.holds:.0%} of {one.sets:,}" for one in self.reliability()]
+        stated = f"\nSets that hold, by their stated confidence. {'; '.join(bins)}." * (len(bins) > 1)
         return (
             f"{self.holds.sum():,} of {counted(len(self.holds), 'explanation')} hold "
             f"(protocol {self.protocol}{shared}): ESP {self.esp:.1%}{size}. "
             f"With a set: {self.explained:.1%}. Pairwise ESP: {self.esp_pairwise:.1%}. Placebo: "
-            f"{self.placebo:.1%}.{found}{noisy}"
+            f"{self.placebo:.1%}.{found}{noisy}{stated}"
         )
 
     __repr__ = __str__

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from cfrec_fast import tuning
+from cfrec_fast.data.interactions import Interactions
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,10 @@ class Calibration:
         object.__setattr__(self, "errors", tuple(self.errors))  # a model file gives a list
 
     @classmethod
-    def prior(cls, name: str) -> "Calibration":
-        terms, errors = tuning.PRIORS[name]
+    def prior(cls, name: str, data: Interactions) -> "Calibration":
+        """Measured on other data, of the same density if there is such a one."""
+        is_sparse = np.median(np.diff(data.offsets)) < tuning.SHORT_HISTORY
+        terms, errors = tuning.PRIORS.get(f"{name}, sparse" if is_sparse else name) or tuning.PRIORS[name]
         return cls(*terms, errors)
 
     @property

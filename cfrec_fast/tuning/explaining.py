@@ -52,7 +52,7 @@ LEVELS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
 """Where the errors' quantiles are kept. Model files rely on this."""
 USUAL_HISTORY, HISTORY_RANGE = 32, (2, 1000)
 """Where an error's scale is stated, and the lengths beyond which it is not extrapolated. Likewise."""
-LEAST_MARGIN = 0.2
+LEAST_MARGIN = 0.5
 """In scales, for an estimate that hardly ever overstates: rounding must not decide a set. Not tuned."""
 TRAINER_NOISE = 0.02
 """In units. Default MF and NCF on ML-100K stay below half of this, and sampling trainers far above it."""
@@ -62,8 +62,11 @@ and a data set. There the support of the items explained nothing beyond the hist
 RETRAININGS, RETRAININGS_UNASKED, LEAST_RETRAININGS = 20, 10, 2
 MOST_SETS, LEAST_SETS, LEAST_USERS = 400, 30, 200
 """400 sets place a 90% quantile to ±1.5 points, and 30 to ±5. Fewer users seldom give 30."""
-GROUP_SHARE = 0.05
-"""Of all users, the most in one retraining. On ML-100K that costs NCF's sets up to three points."""
+GROUP_SHARE, LARGEST_GROUP_SHARE, ENOUGH_SETS = 0.01, 0.05, 200
+"""The share of all users in one retraining; and how far it may grow, to get enough sets. At 2% of ML-100K's
+users, their effect on each other is a fifth to three quarters of the error that is measured."""
+SHORT_HISTORY = 12
+"""Data whose median history is shorter takes the priors for sparse data. Between the two kinds: not tuned."""
 USERS_PER_SET = 4
 """How many users are searched for each set wanted, where most have none. A matter of cost."""
 POSTERIOR_SWEEPS = 2000

@@ -14,7 +14,7 @@ from cfrec_fast.models.factor.users import VectorBatch
 class PosteriorRefit(VectorRefit):
     def usual_errors(self) -> Calibration:
         """The noise of a posterior mean falls with the root of its sweeps."""
-        usual, sweeps = Calibration.prior("posterior"), self.scorer.users.posterior.sweeps  # type: ignore[attr-defined]
+        usual, sweeps = Calibration.prior("posterior", self.model.data), self.scorer.users.posterior.sweeps  # type: ignore[attr-defined]
         return replace(usual, base=usual.base * (tuning.POSTERIOR_SWEEPS / sweeps) ** 0.5)
 
     def influence(self, users: VectorBatch, items: Tensor) -> Tensor:

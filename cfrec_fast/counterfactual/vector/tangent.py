@@ -21,7 +21,7 @@ class TangentRefit(VectorRefit):
     refit: ModuleRefit
 
     def usual_errors(self) -> Calibration:
-        return Calibration.prior("mixed")
+        return Calibration.prior("mixed", self.model.data)
 
     def kernel_search(self, goal: Goal) -> None:
         return None

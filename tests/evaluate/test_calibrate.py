@@ -1,0 +1,150 @@
+"""The error model against errors of a known law, and calibration against retraining on other users."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cfrec_fast as cf
+from adapters import outside
+from cfrec_fast.counterfactual.calibration import Evidence, bar, learn
+from cfrec_fast.errors import InputError
+from cfrec_fast.evaluate.calibrate import calibration_users
+from cfrec_fast.models.calibration import Calibration
+
+DATA = cf.generate(400, 120, 9_000).compact()
+OTHERS = np.delete(DATA.user_ids, calibration_users(DATA))
+VAGUE = Calibration(0.01, 0.05, 0.05, 0.0, 0.0, ())
+
+
+def simulated(count, seed):
+    rng = np.random.default_rng(seed)
+    history, size, change = 2 ** rng.uniform(2, 8, count), rng.integers(1, 9, count), rng.random(count)
+    return Evidence(history, size, change, (history**-0.5 + 0.1 * change) * rng.standard_t(4, count))
+
+
+@pytest.mark.parametrize("confidence", [0.7, 0.9, 0.97])
+def test_margins_cover_new_errors_of_short_and_long_histories(confidence):
+    new, learnt = simulated(8000, 1), learn(simulated(2000, 0), VAGUE)
+    margins = bar(learnt, torch.tensor(new.history), 1.0, confidence=confidence, caution=1.0).margins
+    base, share, share_of_one = margins.numpy().T
+    covered = new.error < base + (share + share_of_one / new.size) * new.change
+    for part in (new.history < 32, new.history >= 32):
+        assert covered[part].mean() == pytest.approx(confidence, abs=0.03)
+
+
+def test_few_sets_vouch_for_less():
+    assert learn(simulated(40, 0), VAGUE).levels[-1] == 0.95
+
+
+@cache
+def svd(**options):
+    return cf.wrap(outside.surprise_model(DATA, n_factors=8, n_epochs=30, lr_all=0.02), **options)
+
+
+def column(why, name):
+    return why.to_arrow()[name].to_numpy(zero_copy_only=False)
+
+
+def test_wrap_calibrates_and_the_confidence_comes_true():
+    model = svd()
+    assert model.calibration.sets >= 100 and svd(calibrate=False).calibration is None
+    assert model.fingerprint() == svd(calibrate=False).fingerprint()
+    why = cf.Explainer(model).explain(OTHERS)
+    check = cf.verify(model, why[why.sizes > 0], group=10)
+    assert check.protocol == "scratch" and check.placebo < 0.05 and check.found_hold >= 0.88
+    assert check.holds.mean() == pytest.approx(column(check.explanations, "confidence").mean(), abs=0.07)
+    assert "by their stated confidence" in str(check)
+    assert cf.verify(model, why[:2], steps=1).protocol == "warm"
+
+
+@pytest.mark.parametrize("question", [{}, {"top_n": 3}])
+def test_found_means_the_confidence_asked_for(question, backend):
+    sizes, users = [], OTHERS[:30]
+    for confidence in (0.3, 0.9, 0.98):
+        explainer = cf.Explainer(svd(), confidence=confidence, device=backend)
+        why = explainer.explain(users, **question)
+        stated, found = column(why, "confidence"), column(why, "status") == "found"
+        assert found.any() and np.array_equal(found, stated >= confidence)
+        assert np.array_equal(np.isnan(stated), why.sizes == 0)
+        np.testing.assert_equal(column(explainer.explain(users[7:8], **question), "confidence"), stated[7:8])
+        sizes.append(why.sizes.mean())
+    assert sizes[0] < sizes[1] < sizes[2]
+
+
+def test_an_estimate_is_never_certain():
+    assert "found" not in column(cf.Explainer(svd(), confidence=1).explain(OTHERS[:5]), "status")
+    for confidence in (0, 90, "high"):
+        with pytest.raises(InputError, match="confidence"):
+            cf.Explainer(svd(), confidence=confidence)
+
+
+def test_a_file_keeps_the_calibration_and_the_protocol(tmp_path):
+    svd().save(tmp_path / "model")
+    loaded = cf.load(tmp_path / "model")
+    assert (loaded.calibration, loaded.protocol) == (svd().calibration, "scratch")
+
+
+def test_a_failure_loses_nothing_and_a_new_fit_forgets():
+    model = cf.calibrate(cf.MF(4, 2.0, sweeps=8).fit(DATA), retrainings=4)
+    before = model.calibration
+    with pytest.raises(InputError, match="no protocol"):
+        cf.calibrate(model, protocol="published")
+    assert before.sets >= 30 and (model.calibration, model.protocol) == (before, "warm")
+    assert model.fit(DATA).calibration is None
+
+
+def test_exact_claims_need_none():
+    model = cf.calibrate(cf.EASE().fit(replace(DATA, kind="counts")))
+    why = cf.Explainer(model).explain(OTHERS[:5])
+    assert model.calibration is None and set(column(why[why.sizes > 0], "confidence")) == {1}
+
+
+def test_a_trainer_that_is_all_noise_gives_nothing_found():
+    matrix = outside.matrix_of(DATA)
+    model = cf.wrap(
+        outside.implicit_model("bpr", matrix, factors=8, iterations=30, learning_rate=0.3), matrix
+    )
+    why = cf.Explainer(model).explain(np.flatnonzero(np.isin(DATA.user_ids, OTHERS))[:60])
+    why = why[why.sizes > 0]
+    assert (column(why, "cause") == "trainer_noise").mean() > 0.7
+    assert cf.verify(model, why, group=30).is_noisy
+
+
+def test_the_placebo_of_a_list_is_about_leaving_it():
+    first, listed = (
+        cf.verify(svd(), cf.Explainer(svd()).explain(OTHERS, **question), protocol="warm", group=200)
+        for question in ({}, {"top_n": 30})
+    )
+    assert listed.placebo < 0.02 and first.placebo > 0.1
+
+
+class Dot(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.user, self.item = (nn.Parameter(model.weights[side].clone()) for side in ("user", "item"))
+
+    def forward(self, users, items):
+        return (self.user[users] * self.item[items]).sum(1) + 3.5
+
+
+def test_nothing_is_found_where_nothing_can_retrain():
+    model = cf.wrap(Dot(svd()), DATA, check_data=False)
+    retrained, rescored = (cf.Explainer(model, claim=c).explain(OTHERS[:9]) for c in (None, "rescored"))
+    told = {(one.status, one.cause, one.confidence) for one in retrained if one.removed}
+    assert told == {("weak", "trainer_noise", None)} and "found" in column(rescored, "status")
+    with pytest.raises(cf.CfrecError, match="retrain="):
+        cf.calibrate(model)
+
+
+def test_wrap_outlives_an_endless_or_broken_trainer(caplog):
+    def endless(module, data):
+        while True:
+            torch.empty(10**7)
+
+    for retrain, said in ((endless, "too much work"), (lambda module, data: 1 / 0, "division by zero")):
+        assert cf.wrap(Dot(svd()), DATA, retrain=retrain, check_data=False).calibration is None
+        assert said in caplog.text
