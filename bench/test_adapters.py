@@ -60,36 +60,32 @@ def wrap_surprise():
     return cf.wrap(outside.surprise_model(dataset("ml-100k")))
 
 
-CASES = {  # how to get it, the protocol, the users, and how many share a retraining
-    "implicit ALS": (lambda: wrap_implicit("als", "ml-100k"), "warm", 400, 20),
-    "implicit BPR": (lambda: wrap_implicit("bpr", "ml-100k"), "warm", 400, 40),
-    "Surprise SVD": (wrap_surprise, "warm", 400, 20),
-    "Surprise SVD from scratch": (wrap_surprise, "scratch", 400, 20),
-    "RecBole BPR": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "warm", 400, 50),
-    "RecBole BPR from scratch": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), "scratch", 400, 50),
-    "RecBole NeuMF": (lambda: wrap_recbole("NeuMF", "ml-100k", epochs=10), "warm", 943, 50),
-    "RecBole BPR, Yelp": (lambda: wrap_recbole("BPR", "yelp-core40", epochs=30, seed=1), "warm", 300, 75),
+CASES = {  # how to get it, the users, and how many share a retraining
+    "implicit ALS": (lambda: wrap_implicit("als", "ml-100k"), 400, 20),
+    "implicit BPR": (lambda: wrap_implicit("bpr", "ml-100k"), 400, 40),
+    "Surprise SVD": (wrap_surprise, 400, 20),
+    "RecBole BPR": (lambda: wrap_recbole("BPR", "ml-100k", epochs=30), 400, 50),
+    "RecBole NeuMF": (lambda: wrap_recbole("NeuMF", "ml-100k", epochs=10), 943, 50),
+    "RecBole BPR, Yelp": (lambda: wrap_recbole("BPR", "yelp-core40", epochs=30, seed=1), 300, 75),
     "RecBole BPR, ml-latest-small": (
         lambda: wrap_recbole("BPR", "ml-latest-small", epochs=30, seed=1),
-        "warm",
         400,
         50,
     ),
     "RecBole NeuMF, ml-latest-small": (
         lambda: wrap_recbole("NeuMF", "ml-latest-small", epochs=10, seed=1),
-        "warm",
         400,
         50,
     ),
-    "torch module": (wrap_plain_ncf, "warm", 452, 10),
-    "torch module, not native": (lambda: wrap_plain_ncf(module=outside.CappedNCF), "warm", 452, 10),
+    "torch module": (wrap_plain_ncf, 452, 10),
+    "torch module, not native": (lambda: wrap_plain_ncf(module=outside.CappedNCF), 452, 10),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_success(case, report):
-    wrapped, protocol, users, group = CASES[case]
-    report(success(case, wrapped(), users, protocol=protocol, group=group))
+    wrapped, users, group = CASES[case]
+    report(success(case, wrapped(), users, group=group))
 
 
 def test_speed_against_implicits_explain(ours, report):

@@ -30,9 +30,9 @@ def test_style(name, report):
     why, unchanged = cf.Explainer(trial.wrap(), device="cpu").explain(users), trial.retrained([])
     own = np.mean([one.item == trial.first(trial.module, one.user) for one in why])
     placebo = np.mean([one.item != trial.first(unchanged, one.user) for one in why])
-    found = [one for one in why if one.status == "found"]
-    held, least = trial.share_that_holds(found, group=8), 0.8 * (1 - placebo)
-    ours = f"own item {own:.0%}; of {len(found)} found, {held:.0%} hold (placebo {placebo:.0%})"
+    sets = [one for one in why if one.removed]
+    held, least = trial.share_that_holds(sets, group=8), 0.8 * (1 - placebo)
+    ours = f"own item {own:.0%}; of {len(sets)} sets, {held:.0%} hold (placebo {placebo:.0%})"
     report(
         Row(name, ours, f"100%; ≥ {least:.0%}", own == 1 and held >= least, explained=share_explained(why))
     )
