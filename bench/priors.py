@@ -1,4 +1,4 @@
-"""Measures the priors of cfrec_fast/tuning.py: `PYTHONPATH=tests python bench/priors.py [NAME ...]`."""
+"""Measures the priors of cfrec_fast/tuning: `PYTHONPATH=tests python bench/priors.py [NAME ...]`."""
 
 import sys
 from dataclasses import astuple
@@ -13,15 +13,15 @@ from cfrec_fast.models.base import CPU
 from cfrec_fast.models.calibration import Calibration
 from trainers import model_of
 
-DENSE, SPARSE = "ml-100k", "ml-100k 30% split"
+DENSE, SPLIT, SPARSE = "ml-100k", "ml-100k split", "ml-100k 30% split"
 CASES = {  # the model, the data, the retrainings and the users in each
     "dot": [("MF", DENSE, 40, 6), ("ImplicitMF", DENSE, 40, 6)],
-    "dot, sparse": [("MF", SPARSE, 20, 15), ("ImplicitMF", SPARSE, 20, 15)],
+    "dot, sparse": [("MF", SPLIT, 10, 25), ("ImplicitMF", SPARSE, 20, 15)],
     "network": [("ncf-converged", "ml-100k-accent", 44, 5)],
     "mixed": [("NCF", DENSE, 16, 10), ("NCF", "yelp-core40", 20, 10)],
-    "mixed, sparse": [("NCF", SPARSE, 12, 20)],
+    "frozen": [("NCF", SPLIT, 6, 40)],
     "posterior": [("FM", DENSE, 14, 15)],
-    "posterior, sparse": [("FM", SPARSE, 6, 35)],
+    "posterior, sparse": [("FM", SPLIT, 4, 55)],
     "steady": [("Surprise SVD", DENSE, 10, 20), ("implicit ALS", DENSE, 10, 20)],
     "steady, sparse": [("Surprise SVD", SPARSE, 8, 25), ("implicit ALS", SPARSE, 8, 25)],
     "unsettled": [("torch MF", DENSE, 6, 40), ("Surprise SVD", DENSE, 5, 40)],

@@ -10,7 +10,7 @@ from cfrec_fast.data.interactions import Interactions
 
 @dataclass(frozen=True)
 class Calibration:
-    """An estimate overstates a set's lead by an error of about this scale, in units (see tuning.py):
+    """An estimate overstates a set's lead by an error of about this scale, in units (see tuning/):
 
     base·h^base_power + (share + share_of_one/size)·h^share_power·change
 

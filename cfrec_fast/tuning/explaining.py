@@ -53,7 +53,7 @@ LEVELS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
 USUAL_HISTORY, HISTORY_RANGE = 32, (2, 1000)
 """Where an error's scale is stated, and the lengths beyond which it is not extrapolated. Likewise."""
 LEAST_MARGIN = 0.5
-"""In scales, for an estimate that hardly ever overstates: rounding must not decide a set. Not tuned."""
+"""In scales, for an estimate that hardly ever overstates: about 0.001 stars for MF on ML-100K."""
 TRAINER_NOISE = 0.02
 """In units. Default MF and NCF on ML-100K stay below half of this, and sampling trainers far above it."""
 PRIOR_WIDTHS, LARGEST_POWER = (2.0, 2.0, 2.0, 0.4, 0.4), 0.75
@@ -67,6 +67,9 @@ GROUP_SHARE, LARGEST_GROUP_SHARE, ENOUGH_SETS = 0.01, 0.05, 200
 users, their effect on each other is a fifth to three quarters of the error that is measured."""
 SHORT_HISTORY = 12
 """Data whose median history is shorter takes the priors for sparse data. Between the two kinds: not tuned."""
+NCF_SPARE_RETRAININGS, NCF_CALIBRATED = 3, (4000, 2_000_000)
+"""Default training took as long as 7 to 21 retrainings on three data sets. With fewer users than this, three
+groups are so large a share that the prior is the better guide; with more ratings, it takes fewer epochs."""
 USERS_PER_SET = 4
 """How many users are searched for each set wanted, where most have none. A matter of cost."""
 POSTERIOR_SWEEPS = 2000
@@ -76,14 +79,22 @@ PRIORS: dict[str, tuple[tuple[float, float, float, float, float], tuple[float, .
         (0.0014, 0.0052, 0.017, -0.2, 0.1),
         (-39.8, -18.4, -9.4, -4.8, -2.4, -1.6, -0.3, 0.4, 2.0, 2.6, 3.9),
     ),
-    "mixed": ((0.0036, 0.092, 0.0056, 0.3, 0.1), (-3.8, -1.7, -0.2, 0.2, 0.8, 1.4, 2.5, 3.6, 6.5, 8.8, 16.2)),
+    "dot, sparse": (
+        (0.0006, 0.012, 0.057, -0.2, 0.3),
+        (-7.8, -3.2, -1.2, -0.3, 0.6, 1.2, 2.1, 2.9, 4.0, 5.0, 7.3),
+    ),
+    "frozen": (
+        (0.0051, 0.0034, 0.014, 0.5, 0.5),
+        (-9.9, -4.0, -1.6, -0.6, 0.1, 0.5, 2.0, 2.8, 4.7, 5.8, 6.0),
+    ),
+    "mixed": ((0.012, 0.049, 0.017, -0.1, 0.1), (-3.8, -1.5, -0.1, 0.4, 1.0, 1.3, 1.9, 3.9, 5.8, 16.9)),
     "network": (
-        (0.045, 0.036, 0.11, -0.6, -0.0),
-        (-8.6, -4.6, -2.1, -1.2, -0.4, 0.1, 0.8, 1.7, 3.6, 5.9, 6.2),
+        (0.027, 0.081, 0.21, 0.0, -0.3),
+        (-5.5, -3.2, -1.4, -0.8, -0.3, -0.1, 0.2, 1.3, 2.9, 3.5, 4.9),
     ),
     "posterior": (
-        (0.018, 0.021, 0.028, -0.5, 0.5),
-        (-4.9, -2.1, -0.3, 0.3, 1.3, 2.0, 2.9, 3.6, 9.6, 9.6, 13.4),
+        (0.0037, 0.032, 0.059, -0.2, 0.0),
+        (-6.5, -3.4, -0.6, 0.5, 1.3, 1.8, 2.4, 2.8, 4.5, 5.2, 8.5),
     ),
     "sampled": ((0.086, 0.045, 0.042, 0.1, 0.0), (-1.5, 0.0, 1.3, 2.0, 2.9, 3.5, 4.2, 5.0, 5.7, 6.0, 7.5)),
     "sampled, sparse": (

@@ -17,6 +17,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.alike import log, note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import health, ncf_frozen, ncf_published, ncf_schedule, taste
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.mf import MF
@@ -177,7 +178,15 @@ class NCF(FactorModel):
         note_if_alike(
             self, chosen, health.LITTLE_TASTE if is_default else _LOWER_DECAYS * (self.steps is None)
         )
-        return self
+        return self.finish_training(chosen)
+
+    def prior(self) -> Calibration | None:
+        return Calibration.prior("frozen", self.data) if self.frozen else None
+
+    def spare_retrainings(self) -> int:
+        users, ratings = tuning.NCF_CALIBRATED
+        is_cheap = self.steps is None and not self.frozen and len(self.data) <= ratings
+        return tuning.NCF_SPARE_RETRAININGS if is_cheap and self.data.n_users >= users else 0
 
     def _beats_biases(self, stars: Interactions, found: taste.Taste, device: torch.device) -> bool:
         """Whether a network that is trained without the held-out ratings predicts them better."""
