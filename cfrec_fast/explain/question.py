@@ -32,7 +32,7 @@ class Question:
     target: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.users)
+        return self.users.rows.shape[0]
 
     def __getitem__(self, which: Tensor) -> Self:
         names = ("users", "candidates", "item", "target")
@@ -47,7 +47,7 @@ def questions_of(
     """One question for each kind and length of list that is asked about, and its users' positions."""
     whole = Question(audience.batch, audience.candidates(candidates), audience.removable(removable))
     if item is None and top_n is None and target is None:
-        yield np.arange(len(whole)), whole
+        yield np.arange(len(audience.rows)), whole
         return
     items = audience.one_each("item", item, audience.data.item_rows)
     targets = audience.one_each("target", target, audience.data.item_rows)

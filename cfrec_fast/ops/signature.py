@@ -82,11 +82,12 @@ def define(
 def call(name: str, /, *groups: dict[str, Any], **arguments: Any) -> None:
     """`torch.ops.cfrec.<name>` with all its checks, less the dispatcher, which costs as much as one user.
 
-    Arguments in `groups` cost a third of what keywords do.
+    Arguments in `groups` cost a third of what keywords do, and those in the first next to nothing.
     """
-    for group in groups:
-        arguments |= group
-    _KERNELS[name].run(arguments)
+    given = groups[0] | arguments if groups else arguments
+    for group in groups[1:]:
+        given |= group
+    _KERNELS[name].run(given)
 
 
 class _Layout(NamedTuple):
@@ -118,7 +119,7 @@ class _Kernel:
     def __init__(self, name: str, arguments: dict[str, Array | type], rules: list[Rule], ragged: bool):
         self.name, self.rules, self.ragged = name, rules, ragged
         self.arrays = {field: kind for field, kind in arguments.items() if isinstance(kind, Array)}
-        self.layouts: dict[bytes, _Layout] = {}
+        self.layouts: dict[int, _Layout] = {}
 
     def run(self, given: dict[str, Any]) -> None:
         layout = self.layouts.get(key := _cpu.layout(given))
@@ -126,7 +127,8 @@ class _Kernel:
             if len(self.layouts) >= _REMEMBERED_LAYOUTS:
                 self.layouts.clear()
             layout = self.layouts[key] = self._checked_layout(given)
-        self._check_values(given | layout.sizes if layout.rules else given, layout.ranges, layout.rules)
+        given |= layout.sizes
+        self._check_values(given, layout.ranges, layout.rules)
         if self.ragged:
             longest, order = given["length"], None
             if longest.shape[0] > 1:

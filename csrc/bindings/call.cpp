@@ -7,8 +7,9 @@
 #include <map>
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <string_view>
-#include <vector>
+#include <unordered_map>
 
 #include "bindings/tensors.h"
 
@@ -171,8 +172,8 @@ PyObject* run(PyObject*, PyObject* given) {
 
 PyObject* layout(PyObject*, PyObject* values) try {
   if (!PyDict_Check(values)) return PyErr_Format(PyExc_TypeError, "The arguments must be a dict.");
-  std::vector<int64_t> key;
-  key.reserve(8 * PyDict_GET_SIZE(values));
+  std::string key;
+  key.reserve(48 * PyDict_GET_SIZE(values));
   PyObject *name, *given;
   TensorView view;
   Value value;
@@ -184,10 +185,15 @@ PyObject* layout(PyObject*, PyObject* values) try {
     } else if (form == -3 && !PyFloat_Check(given)) {
       std::memcpy(value.shape, &value.number, sizeof(double)), value.axes = 1;
     }
-    key.push_back(PyObject_Hash(name) + value.axes), key.push_back(form);
-    for (int axis = 0; axis < value.axes; ++axis) key.push_back(value.shape[axis]);
+    const int64_t heading[] = {int64_t(uint64_t(PyObject_Hash(name)) + value.axes), form};
+    key.append(reinterpret_cast<const char*>(heading), sizeof heading);
+    key.append(reinterpret_cast<const char*>(value.shape), value.axes * sizeof value.shape[0]);
   }
-  return PyBytes_FromStringAndSize(reinterpret_cast<char*>(key.data()), key.size() * sizeof key[0]);
+  // Python would take longer to hash the key than it took to make.
+  static std::unordered_map<std::string, int64_t> known;
+  static int64_t latest = 0;
+  if (known.size() > 4096) known.clear();
+  return PyLong_FromLongLong(known.try_emplace(std::move(key), ++latest).first->second);
 } catch (const PythonError&) {
   return nullptr;
 }

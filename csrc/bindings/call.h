@@ -13,7 +13,8 @@ bool has_level(const char* level);
 // integers, or a tuple that begins with an address.
 PyObject* run(PyObject* module, PyObject* given);
 
-// layout(values): bytes that hold all of them but the floats and what is in the tensors.
+// layout(values): a number that only values get which differ in no more than floats and the tensors'
+// contents.
 PyObject* layout(PyObject* module, PyObject* values);
 
 // These two settle the checks of a few integers on the host, and leave all others to torch.

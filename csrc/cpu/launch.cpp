@@ -29,21 +29,21 @@ void launch(Arguments& args, int threads, const CpuWork& work) {
   char* memory = scratch(args, work.scratch_bytes * used);
   const int64_t handful = std::clamp<int64_t>(work.count / (256 * used), 1, 16);
   std::atomic<int64_t> next = 0;
-#pragma omp parallel num_threads(used) if (used > 1)
-  {
+  const auto serve = [&](int thread, int team) {
     const FlushSubnormals flush;
-    const int thread = omp_get_thread_num();
     int64_t turn = thread;
     const auto take = [&] {
-      return work.recurring ? handful * std::exchange(turn, turn + omp_get_num_threads())
-                            : next.fetch_add(handful);
+      return work.recurring ? handful * std::exchange(turn, turn + team) : next.fetch_add(handful);
     };
     for (int64_t first; (first = take()) < work.count;) {
       for (int64_t place = first; place < std::min(first + handful, work.count); ++place)
         work.run(work, place, memory + work.scratch_bytes * thread);
       if (thread == 0 && !work.recurring && args.interrupted()) next = work.count;
     }
-  }
+  };
+  if (used == 1) return serve(0, 1);
+#pragma omp parallel num_threads(used)
+  serve(omp_get_thread_num(), omp_get_num_threads());
 }
 
 }  // namespace cfrec
