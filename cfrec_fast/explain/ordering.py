@@ -117,11 +117,17 @@ def _by_gradients(goal: Goal, counterfactual: Counterfactual) -> Look:
         standing = torch.zeros_like(height)
 
         def objective(scores: Tensor, which: Tensor) -> Tensor:
-            item, bars = goal.pool[which, tactic.slot, None].clamp(min=0).long(), barred[which]
-            standing[which] = _standing(scores.detach() + bars, item, height[which])
-            if tactic.rival_share and are_chances.any():
-                scores = scores.logit(_LEAST_CHANCE).where(are_chances[which], scores)
-            return (scores * _pulls(bars.add_(scores.detach()), item, tactic)).sum(1)
+            item, now = goal.pool[which, tactic.slot, None].clamp(min=0).long(), scores.detach()
+            compared, slope = barred[which].add_(now), None
+            standing[which] = _standing(compared, item, height[which])
+            if tactic.rival_share and (chances := are_chances[which]).any():
+                now = now.clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+                slope, odds = now.addcmul(now, now, value=-1), barred[which].add_(now.logit_())
+                if not chances.all():
+                    slope, odds = slope.where(chances, 1.0), odds.where(chances, compared)
+                compared = odds
+            pulls = _pulls(compared, item, tactic)
+            return torch.linalg.vecdot(scores, pulls if slope is None else pulls.div_(slope))
 
         slopes = users.without(Lists.of_mask(gone, histories)).slopes(objective)
         assert slopes is not None

@@ -210,8 +210,8 @@ REASONS_ROUNDING = 10 * ROUNDING
 
 # Ordering a whole history. Chosen by fidelity on 604 training users of LXR's MF, and on no test user.
 
-ORDERING_STAGES = 20
-"""Twice as many gain 0.002 in POS."""
+ORDERING_STAGES = 10
+"""Twice as many take twice as long, and gain 0.003 in POS and 0.002 in DEL."""
 ORDERING_TACTICS = ((0.0, 0.0), (0.75, 0.1), (1.0, 0.2))
 """(how much the rivals count, softness as a share of the spread of the list). The first suits the score,
 the second for the top 5 and the third for the top 20. The best of them for each user gains 0.01 on each."""
