@@ -66,7 +66,7 @@ def verify(
     if not isinstance(explanations, Explanations):
         explanations = read_explanations(explanations)
     if len(explanations) == 0:
-        raise InputError("There are no explanations to verify.")
+        raise InputError("There are no explanations to verify. Of reasons, only decisive ones make a claim.")
     indices = np.arange(len(explanations))
     if sample is not None and checks.whole("sample", sample) < len(indices):
         indices = np.sort(

@@ -25,7 +25,7 @@ def fingerprint(data: Interactions, weights: Iterable[np.ndarray]) -> str:
 def _as_text(ids: np.ndarray) -> list[np.ndarray]:
     if ids.dtype.kind in "iu":
         return [ids.astype(np.int64, copy=False)]
-    _, offsets, text = pa.array(ids, pa.large_string()).buffers()
+    _, offsets, text = pa.table([ids], ["ids"])[0].cast(pa.large_string()).combine_chunks().buffers()
     ends = np.frombuffer(offsets, np.int64, len(ids) + 1)
     return [ends, np.frombuffer(text, np.uint8, ends[-1])]
 

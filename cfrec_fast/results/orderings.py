@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfrec_fast.errors import InputError
-from cfrec_fast.results.parsing import parse_columns
+from cfrec_fast.results.parsing import as_reasons, parse_columns
 from cfrec_fast.results.reading import read_with
 from cfrec_fast.results.reasons import Reasons
 
@@ -38,6 +38,7 @@ def _in_order(user: Any, given: Any) -> Any:
 
 
 def _table(given: Mapping[Any, Any], cells: bool, about: Mapping[str, Any]) -> pa.Table:
+    given = as_reasons(given)
     if not {"user", "reasons"} <= given.keys():
         raise InputError(
             "Orderings need the columns user and reasons, which lists items, most important first."

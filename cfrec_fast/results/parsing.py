@@ -66,12 +66,20 @@ def parse(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
     return table
 
 
+def as_reasons(given: Mapping[Any, Any]) -> dict[str, Any]:
+    """The columns that reasons have, under our names."""
+    return {
+        name: values for header, values in given.items() if (name := column_name(header, reasons.COLUMNS))
+    }
+
+
 def parse_reasons(given: Mapping[Any, Any], *, cells: bool = False) -> pa.Table:
+    given = as_reasons(given)
     if missing := [name for name in reasons.ALWAYS if name not in given]:
         raise InputError(
             f"Reasons need all the columns that they were made with. Missing: {', '.join(missing)}."
         )
-    table = parse_columns({name: given[name] for name in reasons.COLUMNS if name in given}, cells=cells)
+    table = parse_columns(given, cells=cells)
     sizes = [pc.list_value_length(table[name]).fill_null(-1).to_numpy() for name in reasons.LISTS]
     faults = {
         "lacks a weight or a value for each of its reasons": (np.ptp(sizes, axis=0) > 0) | (sizes[0] < 0),
@@ -92,9 +100,11 @@ def parse_columns(given: Mapping[str, Any], *, cells: bool) -> pa.Table:
     columns = {}
     for name, values in given.items():
         columns[name] = _column(name, values, is_list=name in (*LISTS, *reasons.LISTS))
-        if cells and _is_text(columns[name].type):
-            text, is_id = columns[name], name in ("user", *ITEM_COLUMNS)
-            columns[name] = ids_from_cells(text) if is_id else pc.if_else(pc.equal(text, ""), None, text)
+        if _is_text(columns[name].type) and name not in ("user", *ITEM_COLUMNS):
+            text = pc.utf8_lower(pc.utf8_trim_whitespace(columns[name]))
+            columns[name] = pc.if_else(pc.is_in(text, _NO_VALUE), None, text)
+        elif cells and _is_text(columns[name].type):
+            columns[name] = ids_from_cells(columns[name])
     items = [columns[name].type for name in ITEM_COLUMNS if name in columns]
     items += [columns[name].type.value_type for name in (*ITEM_LISTS, "reasons") if name in columns]
     types = reasons.column_types(_id_type(columns["user"].type), _id_type(*items))
@@ -128,10 +138,10 @@ def _drop_namesakes(columns: dict[str, pa.Array]) -> None:
             del columns["candidates"]  # A count, say: one candidate could have no replacement.
 
 
-def column_name(header: object) -> str | None:
+def column_name(header: object, names: tuple[str, ...] = COLUMNS) -> str | None:
     """Our name for a header such as "User ID", if it has one."""
     key = re.sub(r"[^a-z]", "", str(header).lower())
-    return next((name for name in COLUMNS if re.fullmatch(f"{name.replace('_', '')}(ids?)?", key)), None)
+    return next((name for name in names if re.fullmatch(f"{name.replace('_', '')}(ids?)?", key)), None)
 
 
 def _named(given: Mapping[Any, Any]) -> dict[str, Any]:

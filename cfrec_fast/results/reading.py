@@ -21,7 +21,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.results import reasons
 from cfrec_fast.results.columns import REQUIRED
 from cfrec_fast.results.explanations import Explanations
-from cfrec_fast.results.parsing import column_name, parse, parse_reasons
+from cfrec_fast.results.parsing import as_reasons, column_name, parse, parse_reasons
 from cfrec_fast.results.reasons import Reasons
 from cfrec_fast.results.sequence import Results
 from cfrec_fast.results.writing import FORMAT_VERSION, METADATA_KEY
@@ -74,7 +74,7 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def _either(given: Mapping[Any, Any], cells: bool, about: Mapping[str, Any]) -> Explanations | Reasons:
-    if set(reasons.REQUIRED) <= given.keys() and "removed" not in given:
+    if set(reasons.REQUIRED) <= as_reasons(given).keys() and "removed" not in given:
         return _reasons(given, cells, about)
     return Explanations(
         parse(given, cells=cells), settings=about.get("settings"), candidates=about.get("candidates")
@@ -158,7 +158,11 @@ def _read_lines(path: Path) -> list[Any]:
 def _read_cells(path: Path) -> Mapping[str, pa.ChunkedArray]:
     with open_table(path, REQUIRED) as table:
         headers = table.header or []
-        wanted = [at for at, header in enumerate(headers) if column_name(header) or header in reasons.COLUMNS]
+        wanted = [
+            at
+            for at, header in enumerate(headers)
+            if column_name(header) or column_name(header, reasons.COLUMNS)
+        ]
         if len(wanted) > len({headers[at] for at in wanted}):
             raise InputError("two columns have the same name.")
         loaded = table.load(wanted)

@@ -38,7 +38,7 @@ class Reason(Spoken):
     top_n: int
     """The length of the list."""
     replacement: Id | None
-    """What would enter the list. Like the fields after `fingerprint`, it is set only where decisive."""
+    """An item that would pass it. Like the fields after `fingerprint`, it is set only where decisive."""
     fingerprint: str | None
     history: list[Id] | None = None
     history_values: list[float] | None = None

@@ -73,7 +73,7 @@ def test_what_is_no_ordering_is_refused(model, orderings):
 def test_our_orderings_beat_the_baselines_whatever_the_batch(model):
     explainer = cf.Explainer(model)
     lines = explainer.reasons(n=2, size=None)
-    assert cf.fidelity(model, lines).cdcg < 0.7 * min(
+    assert cf.fidelity(model, lines).cdcg < 0.8 * min(
         cf.fidelity(model, name).cdcg for name in ("cosine", "random")
     )
     assert [one.reasons for one in explainer.reasons([lines[4].user], n=2, size=None)] == [

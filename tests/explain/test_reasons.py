@@ -156,6 +156,8 @@ def test_files_keep_everything(model, ending, spell, tmp_path):
 
 def test_other_tables_are_refused(explainer):
     frame = explainer.reasons(explainer.model.data.user_ids[:1]).to_pandas()
+    retyped = frame.rename(columns=str.title).assign(Claim=" Retrained")
+    assert cf.read_reasons(retyped) == cf.read_reasons(frame)
     for broken in (frame.drop(columns="top_n"), frame.assign(claim="yes"), frame.assign(weights=None)):
         with pytest.raises(InputError):
             cf.read_reasons(broken)
