@@ -33,7 +33,7 @@ def test_the_page_has_the_real_signatures(name, arguments):
 
 def test_type_checkers_see_the_lazy_names():
     nodes = ast.walk(ast.parse(inspect.getsource(cf)))
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("cfrec")]
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and "." in node.module]
     homes = {
         alias.asname: node.module.removeprefix("cfrec_fast.") for node in imports for alias in node.names
     }

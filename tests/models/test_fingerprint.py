@@ -19,7 +19,7 @@ def test_every_number_and_id_counts_but_titles_do_not():
 
     weights = np.random.default_rng(0).random((300, 64), np.float32)
     nudged = weights.copy()
-    nudged[100, 7] = np.nextafter(nudged[100, 7], 2)
+    nudged[100, 7] = np.nextafter(nudged[100, 7], np.float32(2))
     usual = fingerprint(data(), [weights])
     assert fingerprint(data().with_titles({1: "Alien"}), [weights.copy()]) == usual
     others = [fingerprint(data(), [each]) for each in (nudged, weights[[1, 0, *range(2, 300)]])]
