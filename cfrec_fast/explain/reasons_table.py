@@ -12,6 +12,7 @@ from cfrec_fast.models.audience import Audience
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.results import reasons as schema
 from cfrec_fast.results.columns import with_columns
+from cfrec_fast.results.drafts import Plain
 
 
 def reasons_table(
@@ -78,7 +79,7 @@ def _table(question: Question, support: Support, has_histories: bool) -> pa.Tabl
     if has_histories:
         events = users.as_read()[owners]
         lengths, places = events.length * decisive, _array(events[decisive].entries()[1])
-        columns["history"] = _lists(lengths, pa.array(data.item_ids[data.items[places]]), decisive)
+        columns["history"] = _lists(lengths, _arrow(data.item_ids[data.items[places]]), decisive)
         columns["history_values"] = _lists(lengths, pa.array(data.values[places], from_pandas=True), decisive)
     if own is not None and has_own is not None:
         restricted = decisive & has_own[owners]
@@ -95,7 +96,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def _arrow(values: np.ndarray, known: Tensor | None = None) -> pa.Array:
-    return pa.array(values, mask=None if known is None else _array(~known))
+    return Plain(values, None if known is None else _array(known)).to_arrow()
 
 
 def _lists(lengths: Tensor, values: pa.Array, known: Tensor | None = None) -> pa.Array:

@@ -25,7 +25,8 @@ class Plain(NamedTuple):
         """Numbers go in as buffers, which costs a call much less than `pa.array`."""
         values, known = self
         if values.dtype not in _NUMBER_TYPES:
-            return pa.array(values, mask=None if known is None else ~known)
+            array = pa.array(values, mask=None if known is None else ~known)
+            return array if isinstance(array, pa.Array) else array.combine_chunks()  # past 16 MB of text
         validity = None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
         content = (
             np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
@@ -46,7 +47,7 @@ class Names:
 
     @cached_property
     def in_arrow(self) -> pa.Array:
-        return pa.array(self.values)
+        return Plain(self.values).to_arrow()
 
 
 class Picked(NamedTuple):

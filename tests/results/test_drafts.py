@@ -38,3 +38,12 @@ def test_rows_are_the_same_before_and_after_the_table(named, question):
     assert why.table.equals(canonical(why.table))
     assert early == list(why) and last == why[5]
     assert list(map(str, early)) == why.sentences().to_pylist()
+
+
+def test_more_text_than_arrow_converts_in_one_piece(model):
+    data = model.data
+    names = np.char.add("x" * 500, np.arange(40_000).astype("U5"))
+    renamed = cf.Interactions.from_arrays(data.users, names[data.items], data.values, item_ids=names)
+    why = cf.Explainer(cf.MF(8, regularization=3, sweeps=9).fit(renamed), device="cpu").explain(range(8))
+    sets = [each.removed for each in why]
+    assert any(sets) and sets == why.table["removed"].to_pylist()
