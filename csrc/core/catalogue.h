@@ -55,6 +55,8 @@ struct TopItems {
     float* threshold;  // each user's k-th best score so far
     float *centre_score, *excess;
     Matrix vectors, lifted;  // a user per row
+    Matrix direct;           // a tile's scores before the network's share
+    int32_t* owner;          // of each of those rows
     // Lists start one lane group in, behind +∞. Places are exact as floats: the limit is 2²⁴ items.
     Matrix best, places;
     Matrix hidden;
@@ -67,6 +69,8 @@ struct TopItems {
             scratch.take(kUsers + kLanes),
             Matrix{scratch.take(kUsers * head.size + kLanes), head.size},
             scratch.matrix(kUsers, head.first),
+            scratch.matrix(kUserTile, kStrip),
+            scratch.take<int32_t>(kUserTile),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(head.network.depth > 2 ? head.network.units : 0, kStrip),
@@ -180,13 +184,25 @@ struct TopItems {
         for (int j = 0; j < 4; ++j) sums[t].add(weights[j], x[j]);
       }
     }
+    // Kept in registers across the calls below, the sums would spill.
+    uint32_t waiting = 0;
     CF_UNROLL
     for (int t = 0; t < kTile; ++t) {
-      if (t >= taken) break;
-      if (head.first) sums[t] = sums[t] + network_share(place, work.lifted[own[t]], work.hidden);
-      offer(work, own[t], place, sums[t]);
+      if (t >= taken || !(head.first || may_enter(work, own[t], sums[t]))) continue;
+      sums[t].write(work.direct[t]), put_once(work.owner + t, own[t]);
+      waiting |= 1u << t;
     }
+    sync_lanes();
+    for (; waiting; waiting &= waiting - 1) offer(work, lowest_bit(waiting), place);
+    sync_lanes();
     return open;
+  }
+
+  CF_INLINE static bool may_enter(const Work& work, int user, const Strip& strip) {
+    Lanes top = strip.at[0];
+    CF_UNROLL
+    for (int i = 1; i < kPack; ++i) top = larger(top, strip.at[i]);
+    return lanes_above(top, splat(work.threshold[user]));
   }
 
   CF_APART Strip network_share(int place, const float* lifted, Matrix hidden) const {
@@ -195,11 +211,11 @@ struct TopItems {
     return head.network.forward<Strip, false>(head.weights, input, hidden);
   }
 
-  CF_INLINE void offer(const Work& work, int user, int place, const Strip& strip) const {
-    Lanes top = strip.at[0];
-    CF_UNROLL
-    for (int i = 1; i < kPack; ++i) top = larger(top, strip.at[i]);
-    if (lanes_above(top, splat(work.threshold[user]))) {
+  CF_INLINE void offer(const Work& work, int row, int place) const {
+    const int user = work.owner[row];
+    Strip strip = Strip::read(work.direct[row]);
+    if (head.first) strip = strip + network_share(place, work.lifted[user], work.hidden);
+    if (may_enter(work, user, strip)) {
       admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + user,
             work.best[user] + kLanes, work.places[user] + kLanes);
     }
