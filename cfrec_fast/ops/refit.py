@@ -33,6 +33,8 @@ class Refit:
     """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
     anchored: bool = False
     """For models that have not converged: treat the trained vectors as stationary all the same."""
+    in_search: tuple[Schedule, ...] | None = None
+    """Other schedules for `search`, whose first refit starts where the linear model puts the vector."""
 
     def search(
         self, problems: Problems, *, max_size: int, **goal: Any
@@ -44,7 +46,7 @@ class Refit:
         surplus, change = torch.zeros_like(answers.lead), torch.zeros_like(answers.lead)
         call(
             "refit_search",
-            self._arguments(problems),
+            self._arguments(problems) | self._search_settings,
             answers.arguments,
             goal,
             item_variance=self.item_variance,
@@ -86,5 +88,12 @@ class Refit:
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        schedules = torch.tensor(self.schedules, dtype=torch.float32, device="cpu")
-        return {"item_leverage": self.item_leverage, "schedules": schedules, "anchored": self.anchored}
+        return {"item_leverage": self.item_leverage, "anchored": self.anchored, **_on_host(self.schedules)}
+
+    @cached_property
+    def _search_settings(self) -> dict[str, Any]:
+        return _on_host(self.in_search or self.schedules)
+
+
+def _on_host(schedules: tuple[Schedule, ...]) -> dict[str, Tensor]:
+    return {"schedules": torch.tensor(schedules, dtype=torch.float32, device="cpu")}

@@ -94,7 +94,9 @@ struct ReluSlope {
   float band, softness;
 
   CF_INLINE Lanes hard(Lanes z) const { return z > band ? splat(1.f) : z < -band ? Lanes{} : splat(0.5f); }
-  CF_INLINE Lanes soft(Lanes z) const { return 0.5f + 0.5f * z * inverse_root(z * z + softness * softness); }
+  CF_INLINE Lanes soft(Lanes z) const {
+    return 0.5f + 0.5f * z * rough_inverse_root(z * z + softness * softness);
+  }
 };
 
 }  // namespace cfrec::CFREC_LEVEL

@@ -80,8 +80,9 @@ CF_INLINE const float* quad(const float* from) { return from; }
 
 #if defined(__AVX512F__)
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+CF_INLINE Lanes rough_inverse_root(Lanes x) { return _mm512_maskz_rsqrt14_ps(0xffff, x); }
 CF_INLINE Lanes inverse_root(Lanes x) {
-  const Lanes rough = _mm512_maskz_rsqrt14_ps(0xffff, x);
+  const Lanes rough = rough_inverse_root(x);
   return rough * (1.5f - 0.5f * x * rough * rough);
 }
 CF_INLINE Lanes root(Lanes x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
@@ -90,12 +91,14 @@ CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return _mm512_cmp_ps_mask(a, 
 #if defined(__AVX2__)
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return _mm256_max_ps(a, b); }
 CF_INLINE Lanes root(Lanes x) { return _mm256_sqrt_ps(x); }
+CF_INLINE Lanes rough_inverse_root(Lanes x) { return _mm256_rsqrt_ps(x); }  // good to 11 bits
 CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return _mm256_movemask_ps(Lanes(a > b)); }
 #else
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return a > b ? a : b; }
 CF_INLINE Lanes root(Lanes x) {
   return per_lane([&](int lane) { return __builtin_sqrtf(x[lane]); });
 }
+CF_INLINE Lanes rough_inverse_root(Lanes x) { return 1.f / root(x); }
 CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) {
   const Mask bits = (a > b) & Mask{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];

@@ -75,6 +75,7 @@ CF_INLINE Lanes positive_part(Lanes x) { return fmaxf(x, 0.f); }
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return fmaxf(a, b); }
 CF_INLINE Lanes root(Lanes x) { return sqrtf(x); }
 CF_INLINE Lanes inverse_root(Lanes x) { return rsqrtf(x); }
+CF_INLINE Lanes rough_inverse_root(Lanes x) { return rsqrtf(x); }
 CF_INLINE Lanes decay(Lanes x) { return __expf(x); }
 CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return __ballot_sync(kWholeWarp, a > b); }
 CF_INLINE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }

@@ -55,7 +55,10 @@ class Scorer:
     def refit(self, **options: Any) -> Refit:
         if not self.users.head.widths:
             return Refit(dot_schedules(self.users), **options)
-        return Refit(self.network_schedules(tuning.NETWORK_STEPS), **options)
+        usual = self.network_schedules(tuning.NETWORK_STEPS)
+        pairs = zip(usual, tuning.SEARCH_RATES_AND_STEPS, strict=True)
+        short = tuple(each._replace(rate=rate, steps=steps) for each, (rate, steps) in pairs)
+        return Refit(usual, in_search=short, **options)
 
     def network_schedules(self, steps: int) -> tuple[Schedule, ...]:
         return tuple(

@@ -70,16 +70,18 @@ struct Descent {
         by_unit(scratch.take(head.first)),
         pull(scratch.take(rows)) {}
 
-  // From rows.vector, with `interactions` present. If `anchored`, a linear term makes that vector stationary
-  // while all rows are present, so that a model that has not converged moves only because of the removal.
+  // From `start` or else rows.vector, with `interactions` present. If `anchored`, a linear term makes
+  // rows.vector stationary while all rows are present, so that a model that has not converged moves only
+  // because of the removal.
   CF_FUNCTION void run(Team team, const Rows& rows, const AdaptedLoss& loss, Schedule schedule,
-                       int interactions, bool anchored) const {
+                       int interactions, bool anchored, const float* start = nullptr) const {
     const Problem& problem = rows.problem;
     const int size = problem.head.size;
     const ReluSlope relu = problem.relu(schedule.softness);
     copy(team, point, rows.vector, size);
     fill(team, anchor, size, 0.f);
     for (int step = anchored ? -1 : 0; step < schedule.steps; ++step) {
+      if (step == 0 && start) copy(team, point, start, size);
       if (step <= 0) loss.apply(team, rows.count, schedule.adaptation, step < 0);
       const float penalty = problem.penalty(step < 0 ? rows.count / problem.per : interactions);
       find_gradient(team, rows, loss, relu, penalty);

@@ -41,6 +41,7 @@ struct Estimate {
   float amplification = 1.f;
   Margin margin{};
   float *trained_scores, *pool_work, *amplified, *moved;
+  float *origin, *predicted;  // where the linear model was made, and where it puts the vector
   LinearModel linear;
   Descent descent;
   AdaptedLoss loss;
@@ -55,6 +56,8 @@ struct Estimate {
         pool_work(scratch.take(pool)),
         amplified(scratch.take(pool)),
         moved(scratch.take(size())),
+        origin(scratch.take(kExact ? 0 : size())),
+        predicted(scratch.take(kExact ? 0 : size())),
         linear(scratch, size(), length * per(), pool, 3 * largest_set * per()),
         descent(scratch, settings.problem.head, length * per()),
         loss(scratch, length * per()),
@@ -80,7 +83,10 @@ struct Estimate {
                settings.item_leverage ? settings.item_leverage + problem.begin[user] * per() : nullptr);
     if (kExact && settings.item_variance) find_amplification(team, user);
     const float condition = factor_system(team);
-    if constexpr (!kExact) factor.invert(team, descent.inverse, linear.z);
+    if constexpr (!kExact) {
+      copy(team, origin, rows.vector, size());
+      factor.invert(team, descent.inverse, linear.z);
+    }
     linear.begin(team, factor, rows.columns);
     return is_finite(condition) && is_finite(dot(linear.value, linear.value, rows.count));
   }
@@ -131,11 +137,17 @@ struct Estimate {
   // a lead above `lead_worth_knowing`. An interaction that is `returning` (or −1) counts as present.
   CF_FUNCTION Verdict refit(Team team, const Goal& goal, float lead_worth_knowing, int returning) {
     if (returning >= 0) mark(team, returning, -1.f);
+    // The first refit only has to correct the linear model. The second starts afresh, to stay independent.
+    linear.move_with(team, returning, per(), predicted);
+    factor.backward(team, predicted);
+    each_lanes(team, size(),
+               [&](int k) CF_LAMBDA { store(predicted + k, load(predicted + k) + load(origin + k)); });
     const Columns& columns = rows.columns;
     Verdict verdict{kInfinity, kInfinity};
     for (int i = 0; i < settings.schedule_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
          ++i) {
-      descent.run(team, rows, loss, settings.schedules[i], length - absent, settings.anchored);
+      descent.run(team, rows, loss, settings.schedules[i], length - absent, settings.anchored,
+                  i ? nullptr : predicted);
       if (i == 0) copy(team, moved, descent.point, size());
       columns.head.lift_vector(team, descent.point, columns.lifted);
       each_lanes(team, linear.pool,
@@ -157,6 +169,7 @@ struct Estimate {
   CF_FUNCTION void catch_up(Team team) {
     if (!due) return;
     agree(team, at_trained_vector, due == rows.vector);
+    copy(team, origin, due, size());
     rows.linearise(team, due, relu(), linear.pool);
     factor_system(team);
     linear.begin(team, factor, rows.columns);

@@ -82,6 +82,8 @@ struct RefitSearch {
     for (int turn = 0; turn < goals; ++turn) {
       const Best next = arg_max(
           team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
+      // A goal that takes more even on the linear model hardly ever ends with a smaller set.
+      if (work.best.accepted() && -next.value > work.best_size) break;
       once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
       pursue(team, work, user, goal(next.position));
       at_limit |= work.size == answers.max_size && work.size < length - 1;
