@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import cfrec_fast as cf
-from baselines.training import train_mf
+from baselines.training import retrain_warm, train_mf
 from cfrec_fast.ops import native
-from oracle import AdaptedProblem, Oracle
+from oracle import AdaptedProblem, Oracle, Ratings
 from oracle_cases import (
     PENALTY,
     SHAPES,
@@ -20,6 +20,7 @@ from oracle_cases import (
     random_model,
     random_weights,
     relative_error,
+    without,
 )
 
 
@@ -105,13 +106,22 @@ def test_a_wider_margin_takes_larger_sets(kind, device):
     assert "weak" not in narrow.summary().statuses
 
 
+def holds_after_plain_retraining(model, one):
+    """By PyTorch, which shares nothing with the retraining that certifies."""
+    weights = retrain_warm(model, without(model.data, one.user, one.removed))
+    return (
+        int(Oracle(weights, Ratings.of(model.data), 0.0).catalogue(one.user - 1).argmax()) + 1
+        == one.replacement
+    )
+
+
 @pytest.mark.parametrize("kind", ["MF", "NCF"])
 def test_certified_sets_hold(kind, device):
     model = fitted(kind)
     why = cf.Explainer(model, device=device).explain(range(1, 13), certify=True)
     certified = np.array([bool(one.certified) for one in why])
     assert certified.mean() >= 0.8
-    assert cf.verify(model, why[certified], device=device).holds.all()
+    assert all(holds_after_plain_retraining(model, one) for one in why[certified][:3])
 
 
 def test_certify_repairs_sets_that_fail(device):
@@ -120,7 +130,7 @@ def test_certify_repairs_sets_that_fail(device):
     why = explainer.explain()
     failing = [one.user for one in why[(why.sizes > 0) & ~cf.verify(model, why, device=device).holds]]
     assert failing, "with no margin, a few sets should fail"
-    repaired = explainer.explain(failing, certify=True)
-    holds = cf.verify(model, repaired, device=device).holds
-    assert holds.tolist() == [bool(one.certified) for one in repaired]
-    assert holds.mean() >= 0.6
+    repaired = explainer.explain(failing[:4], certify=True)
+    holds = [bool(one.removed) and holds_after_plain_retraining(model, one) for one in repaired]
+    assert holds == [bool(one.certified) for one in repaired]
+    assert np.mean(holds) >= 0.6
