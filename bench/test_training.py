@@ -4,14 +4,18 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 import cfrec_fast as cf
+from baselines.biases import tuned_biases
 from baselines.training import cosine, train_ncf
-from measure import Row, at_most, scaled, speedup, timed_at_best_threads
+from measure import Row, at_most, scaled, speedup, timed, timed_at_best_threads
 from peers import surprise_rmse
-from workloads import dataset, trained
+from workloads import dataset, some_users, trained
 
 DATA_SETS = ["ml-100k", "ml-1m", "ml-latest-small", "yelp-core40"]
+SPARSE = ["ml-latest-small split", "ml-latest-small 7%", "yelp-core40 split", "yelp-core40 8%"]
+"""No constant was chosen on these."""
 
 
 def test_ncf_speed(ours, report):
@@ -32,6 +36,57 @@ def split(name):
     return data.select(~held_out), data.select(held_out)
 
 
+def error(predicted, train, test):
+    predicted = predicted.clip(train.values.min(), train.values.max())  # as Surprise does
+    return float(np.sqrt(np.mean((predicted - test.values) ** 2)))
+
+
+def error_of(model, test):
+    return error(model.predict(test.user_ids[test.users], test.item_ids[test.items]), model.data, test)
+
+
+def placebo_of(model):
+    """The share of 5,000 users whose first item changes in a warm retraining without any removal."""
+    cpu = torch.device("cpu")
+    rows = torch.tensor(model.data.user_rows(some_users(model.data, 5_000)))
+    weights = next(model.retrainer("warm", None, cpu).run(torch.zeros(1, len(model.data), dtype=torch.bool)))
+    before, after = (model.users(cpu, each)[rows].top(1)[0] for each in (None, weights))
+    return float((before != after).double().mean())
+
+
+@pytest.mark.parametrize("name", ["ml-1m", "a tenth of ML-25M", "like ML-25M"])
+def test_mf_speed(name, report):
+    """Against exact solves, which are the trainer of 0.1.0."""
+    train, test = split(name)
+    ours, exact = (
+        timed(lambda solver=solver: cf.MF(solver=solver).fit(train, device="cpu"), rounds=1)
+        for solver in ("cg", "cholesky")
+    )
+    report(speedup(f"default MF, {name}: fit against exact solves", ours.seconds, exact.seconds, 3))
+    for what, measure, slack in (
+        ("held-out RMSE", lambda m: error_of(m, test), 5e-4),
+        ("placebo", placebo_of, 0.005),
+    ):
+        own, other = measure(ours.result), measure(exact.result)
+        report(
+            Row(f"default MF, {name}: {what}", f"{own:.4f}", "the same", own <= other + slack, f"{other:.4f}")
+        )
+
+
+@pytest.mark.parametrize("kind", ["MF", "NCF", "FM"])
+@pytest.mark.parametrize("name", SPARSE)
+def test_sparse_ratings(name, kind, report):
+    train, test = split(name)
+    model = getattr(cf, kind)().fit(train, device="cpu")
+    rmse, biases = error_of(model, test), error(tuned_biases(train)(test.users, test.items), train, test)
+    check = f"default {kind}, {name}"
+    met, ratio = rmse <= biases, f"{rmse / biases:.4f}"
+    report(
+        Row(f"{check}: held-out RMSE against tuned biases", f"{rmse:.4f}", "≤ 1", met, f"{biases:.4f}", ratio)
+    )
+    report(at_most(f"{check}: placebo", placebo_of(model), 0.1))
+
+
 @cache
 def peer_rmse(name):
     surprise = pytest.importorskip("surprise")
@@ -44,9 +99,7 @@ def peer_rmse(name):
 def test_held_out_error(name, kind, allowance, report):
     (train, test), (svd, biases) = split(name), peer_rmse(name)
     model = getattr(cf, kind)().fit(train, device="cpu")
-    predicted = model.predict(test.user_ids[test.users], test.item_ids[test.items])
-    predicted = predicted.clip(train.values.min(), train.values.max())  # as Surprise does
-    rmse = float(np.sqrt(np.mean((predicted - test.values) ** 2)))
+    rmse = error_of(model, test)
 
     def compare(peer, peer_error, target, met):
         check = f"default {kind}, {name}: held-out RMSE against {peer}"

@@ -88,6 +88,9 @@ struct RidgeSteps {
   }
 
  private:
+  // More rows than this have left a core's cache by the next pass.
+  static constexpr int kCachedRows = 2048;
+
   // With A = JᵀJ + penalties, gives directionᵀ·A·direction and, if `whole`, leaves A·direction in `image`.
   // With `errors`, the targets count too, which makes `image` half the gradient at `direction`.
   CF_INLINE float multiply(Team team, const Work& work, int64_t index, bool errors, bool whole) const {
@@ -101,6 +104,11 @@ struct RidgeSteps {
     const float squares = sum(team, count, [&](int r) CF_LAMBDA {
       const auto place = [&](int lane) CF_LAMBDA { return first + least(r + lane, count - 1); };
       const auto row = [&](int lane) CF_LAMBDA { return other_factors[rows[place(lane)]]; };
+      if (Team::kSerial && (errors || count > kCachedRows)) {
+        for (int lane = kLanes; lane < 2 * kLanes; ++lane) {
+          for (int k = 0; k < width; k += 16) prefetch(row(lane) + k);
+        }
+      }
       Lanes along = direction[width] + sum_rows(width, [&](auto read, int lane, int k) CF_LAMBDA {
                       return read(row(lane) + k) * read(direction + k);
                     });
