@@ -63,13 +63,14 @@ MF_PENALTY, MF_PENALTY_RANGE, MF_CRAMPED_PENALTY = (0.46, 0.85), (2.0, 17.0), 10
 nears 0. For a model that is accurate and personal. The data that they were fitted to is unrecorded."""
 MF_RELAXATION, MF_SETTLED, MF_MOST_SWEEPS = 1.75, 5e-5, 100
 """Training ends when a sweep moves scores by less than this share of the ratings' spread. Unrecorded."""
-MF_LARGE_SCHEDULE = ((1.0, 2), (1.75, 6), (1.9, 52), (1.75, 20))
-"""(relaxation, sweeps). Factors that `dim` cuts short turn slowly, which a bolder middle speeds up. The
-quickest of those tried on ML-1M that ends as still as 100 exact sweeps do."""
+MF_LARGE_SWEEPS, MF_LARGE_RELAXATION, MF_MOMENTUM = (10, 20, 4, 10), 1.75, 0.85
+"""(opening sweeps, leaps, sweeps to each leap, closing sweeps), to end about as still as 100 exact sweeps do
+on ML-1M and on a tenth of the generated ML-25M. Leaps are stable while (relaxation − 1)^sweeps is below ⅓."""
 MF_CG_STEPS = 2
 """For each vector in each sweep. On ML-1M, one step left ten times the drift, and three were no quicker."""
-MF_TURNS = (2, 4, 8, 16, 32, 64)
-"""The sweeps before which the factors are turned onto their principal axes. Not tuned."""
+MF_TURNS = (2, 4, 8)
+"""The sweeps before which the factors are turned onto their principal axes, all within the opening.
+Not tuned."""
 
 # ImplicitMF. All unrecorded.
 

@@ -1,7 +1,7 @@
 """Matrix factorization with biases, trained by alternating least squares."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -161,10 +161,12 @@ class MF(FactorModel):
     ) -> Weights:
         weights = initial_weights(rows, self.dim, spread, self.seed, mean)
         inexact = Sweeps(weights, rows, dropped) if self.solver == "cg" else None
-        scores, relaxations = _probe(weights), self._relaxations(len(rows.by_user.others))
-        for sweep, relaxation in enumerate(relaxations):
+        scores = _probe(weights)
+        for sweep, (relaxation, momentum) in enumerate(self._schedule(len(rows.by_user.others))):
             progress.report("Training", sweep, self.sweeps or max(40, sweep + 5))
             if inexact:
+                if momentum:
+                    inexact.leap(momentum)
                 weights = inexact.run(self.regularization or 0.0, self._on_biases, relaxation)
             else:
                 weights = self._sweep(weights, rows, relaxation=relaxation, dropped=dropped)
@@ -176,12 +178,23 @@ class MF(FactorModel):
         progress.report("Training", 1, 1)
         return weights
 
-    def _relaxations(self, ratings: int) -> Iterable[float]:
-        """Going past each least-squares solution reaches the same optimum in a fraction of the sweeps."""
-        if self.solver == "cg" and self.sweeps is None and ratings >= tuning.LARGE_DATA:
-            return [relaxation for relaxation, sweeps in tuning.MF_LARGE_SCHEDULE for _ in range(sweeps)]
-        sweeps = range(self.sweeps or tuning.MF_MOST_SWEEPS)
-        return (tuning.MF_RELAXATION if sweep > 1 else 1.0 for sweep in sweeps)
+    def _schedule(self, ratings: int) -> Iterator[tuple[float, float]]:
+        """Each sweep's relaxation, and the momentum before it.
+
+        Going past each least-squares solution reaches the same optimum in a fraction of the sweeps. Where
+        `dim` cuts the factors short they still turn slowly, and momentum speeds that up.
+        """
+        if self.solver != "cg" or self.sweeps or ratings < tuning.LARGE_DATA:
+            for sweep in range(self.sweeps or tuning.MF_MOST_SWEEPS):
+                yield tuning.MF_RELAXATION if sweep > 1 else 1.0, 0.0
+            return
+        opening, leaps, between, closing = tuning.MF_LARGE_SWEEPS
+        relaxed = tuning.MF_LARGE_RELAXATION, 0.0
+        yield from [(1.0, 0.0)] * 2 + [relaxed] * (opening - 2)
+        for leap in range(leaps):
+            yield relaxed[0], min((leap + 1) / (leap + 3), tuning.MF_MOMENTUM)
+            yield from [relaxed] * (between - 1)
+        yield from [relaxed] * closing
 
     def _sweep(
         self,

@@ -26,6 +26,7 @@ class Sweeps:
         self.dropped = [mask.flatten() for mask in dropped] if dropped else [None, None]
         self.met = [side.others[:: -(-len(side.others) // _SAMPLED_ROWS)].long() for side in self.sides]
         """For each side, some of the other side as often as its ratings meet them."""
+        self._at_last_leap: list[Tensor] = []
 
     @property
     def weights(self) -> Weights:
@@ -59,6 +60,14 @@ class Sweeps:
                 steps=tuning.MF_CG_STEPS if self.dim else 1,
             )
         return self.weights
+
+    def leap(self, share: float) -> None:
+        """Nesterov's momentum: go on by this share of the way since the last leap, with no turn between."""
+        now = [*self.factors, *self.biases]
+        ahead = self._at_last_leap or [table.clone() for table in now]
+        for before, table in zip(ahead, now, strict=True):
+            before.lerp_(table, 1 + share)
+        self._at_last_leap, self.factors, self.biases = now, ahead[:2], ahead[2:]
 
     def _turn(self) -> None:
         """Onto the principal axes, where a diagonal preconditions well. Scores and penalty stay the same."""
