@@ -52,8 +52,11 @@ def all_scores(model):
     return model.predict(users.ravel(), items.ravel()).reshape(users.shape)
 
 
-def posterior_mean(data, dim, features, sweeps):
-    """Plain Gibbs sampling with a dense table of scores. `features` is the users' and the items' matrix."""
+def posterior_mean(data, dim, features, sweeps, fixed=None):
+    """Plain Gibbs sampling with a dense table of scores. `features` is the users' and the items' matrix.
+
+    `fixed` is the precision of the factors and of their features' effects, around a level of 0.
+    """
     random, mean, spread = np.random.default_rng(1), data.values.mean(), data.values.std()
     ratings, rated = np.zeros((2, data.n_users, data.n_items))
     ratings[data.users, data.items], rated[data.users, data.items] = (data.values - mean) / spread, 1
@@ -78,9 +81,13 @@ def posterior_mean(data, dim, features, sweeps):
             ridge = np.c_[
                 np.ones(dim + 1), np.outer(precision_given(effects[side][1:]), np.ones(design.shape[1] - 1))
             ]
+            if fixed:
+                ridge[:dim], ridge[:dim, 0] = fixed, 1e12
             matrices = prior[:, None, None] * (design.T @ design) + ridge[:, None] * np.eye(design.shape[1])
             effects[side] = gaussian(matrices, prior[:, None] * (vectors[side].T @ design)).T
             precisions[side] = precision_given(vectors[side] - design @ effects[side])
+            if fixed:
+                precisions[side, :dim] = fixed
         p, q = vectors
         scores = p[:, :dim] @ q[:, :dim].T + p[:, dim:] + q[:, dim]
         noise = precision_given((scores - ratings)[rated > 0])

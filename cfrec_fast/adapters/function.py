@@ -21,8 +21,7 @@ from cfrec_fast.models.history.function import FunctionModel, Habits, SequenceFu
 from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists
 
-_PROBES, _JUDGED, _LEAST_JUDGED = 16, 256, 100
-_STANDARD_ERRORS = 3.0
+_PROBES, _JUDGED = 16, 256
 _LIVE_TENSORS = 8
 """How many tensors of the largest size a forward pass is taken to hold at once."""
 _CACHED_BYTES, _ROWS_FOR_SPEED = 4 << 20, 64
@@ -181,7 +180,7 @@ def _has_gradients(model: FunctionModel, probes: HistoryBatch) -> bool:
 
 def _require_fit(users: HistoryBatch) -> None:
     """Without a user's latest item, the function must rank it above chance, and above the next columns."""
-    if len(users) < _LEAST_JUDGED:
+    if len(users) < tuning.LEAST_JUDGED_USERS:
         return
     data = users.data
     latest = users.spans.begin + users.rows % users.spans.length
@@ -196,7 +195,7 @@ def _require_fit(users: HistoryBatch) -> None:
         shares.append(beaten.where(~seen.gather(1, columns), beaten[:, :1]))
 
     def stands_out(gains: Tensor) -> bool:
-        return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
+        return bool(gains.mean() > tuning.STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
 
     own, *beside = torch.cat(shares).T
     advice = (

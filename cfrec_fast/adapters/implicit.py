@@ -25,8 +25,6 @@ from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Loss, Problems
 
 _SIDES = ("user", "item")
-_LEAST_SWEEPS = 5
-_SLACK = 0.02
 
 
 @dataclass(eq=False, repr=False)
@@ -158,8 +156,8 @@ def wrap_als(model: Any, data: Any, *, check_data: bool = True) -> ImplicitALS:
     _adopt(wrapped, source, data, check_data)
     if (
         check_data
-        and wrapped.iterations >= _LEAST_SWEEPS
-        and abs((scale := _best_scale(wrapped)) - 1) > _SLACK
+        and wrapped.iterations >= tuning.ALS_LEAST_SWEEPS
+        and abs((scale := _best_scale(wrapped)) - 1) > tuning.ALS_SCALE_SLACK
     ):
         raise InputError(
             f"On this data the model's scores ought to be {scale:.2f} times what they are, so it was "

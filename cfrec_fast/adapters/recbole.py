@@ -25,8 +25,6 @@ from cfrec_fast.models.rows import Rows
 from cfrec_fast.ops.head import Head, pad
 from cfrec_fast.ops.problems import Problems
 
-_USUAL_EPOCHS = 50
-
 
 class _Source(TrainingData):
     """With copies of RecBole's objects, for retraining."""
@@ -201,7 +199,9 @@ def wrap_model(
         shapes={name: list(tensor.shape) for name, tensor in weights.items()},
         popularity=float(sampling["alpha"]) if sampling["distribution"] == "popularity" else 0.0,
         ratio=int(sampling["sample_num"]),
-        epochs=checks.whole("epochs", min(config["epochs"], _USUAL_EPOCHS) if epochs is None else epochs),
+        epochs=checks.whole(
+            "epochs", min(config["epochs"], tuning.RECBOLE_USUAL_EPOCHS) if epochs is None else epochs
+        ),
     )
     wrapped._source, wrapped.protocol = source, "scratch"
     users = wrapped.adopt(source.data, weights).scorer(CPU).users

@@ -5,20 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import scipy  # loads its parts when they are used
 
+from cfrec_fast import tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
-from cfrec_fast.tuning import LEAST_MISFITS
 
 _SAMPLE = 20_000
 _SCORED_PAIRS = 256
 _TOLERANCE = 1e-4
-# Below this many interactions, even the right data may not stand out from chance.
-_LEAST_EVIDENCE = 300
-_STANDARD_ERRORS = 3.0
-# The check for a partial mismatch: how many IDs it judges, against how many strangers, on how many pairs.
-_JUDGED, _STRANGERS = 256, 16
-_LEAST_EACH, _MOST_EACH, _BASELINE = 10, 64, 128
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Of each pair of a user's and an item's row."""
@@ -56,7 +50,7 @@ def knows_the_data(
     def score(users: np.ndarray, items: np.ndarray) -> np.ndarray:
         return model.predict(data.user_ids[users], data.item_ids[items])
 
-    if len(_usable(data, rated)) < _LEAST_EVIDENCE:
+    if len(_usable(data, rated)) < tuning.LEAST_EVIDENCE:
         return
     for side in sides:
         if not lead_over_strangers(score, data, side, rated=rated):
@@ -83,7 +77,7 @@ def lead_over_strangers(score: Score, data: Interactions, side: str, *, rated: b
     It is 0 unless it stands out from chance.
     """
     usable, random = _usable(data, rated), np.random.default_rng(0)
-    if len(usable) < _LEAST_EVIDENCE:
+    if len(usable) < tuning.LEAST_EVIDENCE:
         return 0.0
     sample = random.choice(usable, min(_SAMPLE, len(usable)), replace=False)
     pairs = {"user": data.offsets.searchsorted(sample, "right") - 1, "item": data.items[sample]}
@@ -92,7 +86,9 @@ def lead_over_strangers(score: Score, data: Interactions, side: str, *, rated: b
     gain = np.abs(other - data.values[sample]) - np.abs(own - data.values[sample]) if rated else own - other
     # One popular ID moves all of its pairs together, so each ID counts as one piece of evidence.
     totals = np.bincount(pairs[side], gain - gain.mean())
-    return float(np.sign(gain).mean()) if gain.sum() > _STANDARD_ERRORS * np.linalg.norm(totals) else 0.0
+    return (
+        float(np.sign(gain).mean()) if gain.sum() > tuning.STANDARD_ERRORS * np.linalg.norm(totals) else 0.0
+    )
 
 
 def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.ndarray:
@@ -103,23 +99,23 @@ def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.nda
     usable, random = _usable(data, rated), np.random.default_rng(0)
     own, partners = (data.users, data.items) if side == "user" else (data.items, data.users)
     counts = np.bincount(own[usable])
-    rows = np.flatnonzero(counts >= _LEAST_EACH)
+    rows = np.flatnonzero(counts >= tuning.MISFIT_ROWS[0])
     if not rated:  # the busiest have had nearly all that is popular, so none of it stands out for them
         rows = rows[counts[rows].argsort(kind="stable")[: len(rows) * 4 // 5]]
-    rows = random.permutation(rows)[:_JUDGED]
-    if len(rows) <= _STRANGERS:
+    rows = random.permutation(rows)[: tuning.MISFIT_JUDGED]
+    if len(rows) <= tuning.MISFIT_STRANGERS:
         return rows[:0]
     taken = usable[np.isin(own[usable], rows, kind="table")]
-    taken = taken[random.random(len(taken)) * counts[own[taken]] < _MOST_EACH]
+    taken = taken[random.random(len(taken)) * counts[own[taken]] < tuning.MISFIT_ROWS[1]]
     rows, owners = np.unique(own[taken], return_inverse=True)
-    places = np.repeat(random.permutation(len(rows))[:_STRANGERS, None], len(taken), 1)
+    places = np.repeat(random.permutation(len(rows))[: tuning.MISFIT_STRANGERS, None], len(taken), 1)
     places = np.vstack([owners, places])
 
     def block(places: np.ndarray, others: np.ndarray) -> np.ndarray:
         pairs = [one.ravel() for one in np.broadcast_arrays(rows[places], others)]
         return score(*(pairs if side == "user" else pairs[::-1])).reshape(len(places), -1).astype(np.float64)
 
-    scores, least = block(places, partners[taken]), max(4, LEAST_MISFITS * len(rows))
+    scores, least = block(places, partners[taken]), max(4, tuning.LEAST_MISFITS * len(rows))
     if rated:
         # The ratings bear out all that sets a trained row apart from the typical one, or more.
         apart, errors = scores[0] - scores[1:].mean(0), data.values[taken] - scores[0]
@@ -129,7 +125,7 @@ def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.nda
             return rows[far]
         merits = [-np.square(scores - data.values[taken])]
     else:  # A popular item or an eager user scores high throughout, so what counts is the excess over that.
-        usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, _BASELINE)])
+        usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, tuning.MISFIT_BASELINE)])
         as_it_is, personal = (
             (scores, usual),
             (scores - scores[1:].mean(0), usual - usual[places[1:, 0]].mean(0)),

@@ -2,3 +2,4 @@
 
 from cfrec_fast.tuning.explaining import *  # noqa: F403
 from cfrec_fast.tuning.training import *  # noqa: F403
+from cfrec_fast.tuning.wrapping import *  # noqa: F403

@@ -140,19 +140,6 @@ moved scores 1.2 to 1.8 times as far as the user's problem alone says, on two li
 HARD_NEGATIVES, OTHER_NEGATIVES = 192, 512
 """A user's best items, and a sample of the rest, stand for all negatives. A matter of cost."""
 
-# Wrapped models
-
-MOST_UNREST = 0.05
-"""A module stands still if refitting with nothing removed changes at most this share of first items."""
-AGREEING_PENALTIES = (0.25, 1.2)
-"""The penalty that a module's weights imply, over the stated one, where the two agree. The paper's NCF,
-which has not converged, gives 0.36. AdamW's decay gives far less."""
-ALS_DRIFT = 15
-"""A slow drift adds up over the 15 sweeps of a usual retraining."""
-LEAST_MISFITS = 0.025
-"""The share of IDs that must fit like strangers for data to be refused. Chosen with the ratios in
-adapters/self_check.py on MovieLens, Last.fm, Yelp and generated data, so that right data hardly ever is."""
-
 # Item-item models
 
 ADDITIVE_ROUNDING = 0.6 * ROUNDING

@@ -34,6 +34,13 @@ def test_scores_are_the_posterior_mean(with_features, backend):
     assert rms(expected_scores(True) - expected_scores(False)) > 0.15
 
 
+def test_scores_are_the_posterior_mean_under_a_fixed_prior(device):
+    small = world()
+    model = cf.FM(2, sweeps=2000, factor_precision=40).fit(small.data, device, **small.features)
+    expected = posterior_mean(small.data, 2, list(small.features.values()), sweeps=2000, fixed=40)
+    assert rms(all_scores(model) - expected) < 0.03 < rms(expected_scores(True) - expected) / 2
+
+
 def test_features_help():
     errors = [all_scores(small_fm(features)) - world().truth for features in (True, False)]
     assert rms(errors[0]) < 0.9 * rms(errors[1])

@@ -83,3 +83,10 @@ def test_explicit_settings_apply_to_the_values_as_they_stand():
 )
 def test_usual_scales(levels, scale):
     assert Scale.of(cf.Interactions.from_arrays(range(len(levels)), range(len(levels)), levels)) == scale
+
+
+def test_the_penalties_for_dense_data_follow_the_scale_too():
+    data = cf.generate(100, 80, 3_000)
+    usual, model = (cf.MF().fit(replace(data, values=data.values * np.float32(factor))) for factor in (1, 20))
+    assert model.regularization == pytest.approx(20 * usual.regularization)
+    assert (model.recommend(data.user_ids, 1)[0] == usual.recommend(data.user_ids, 1)[0]).all()

@@ -126,23 +126,19 @@ def test_divergence_and_collapse_are_errors(device):
         cf.MF(regularization=1e4).fit(data, device=device)
 
 
-def check_conjugate_gradients(shape, device, monkeypatch):
-    """Given enough steps, they solve each vector as the oracle does, also without the dropped rows."""
-    monkeypatch.setattr(tuning, "MF_CG_STEPS", 25)
-    model = random_model(shape)
-    rows = Rows.of(model.data, torch.device(device))
-    mask = torch.rand(len(model.data), generator=torch.Generator().manual_seed(0)) < 0.2
-    dropped = mask.to(device), mask.to(device)[rows.by_item.source]
-    actual = Sweeps(model.weights_on(rows.device), rows, dropped).run(2.0, (2.0, 2.0))
-    for name, expected in als_sweep(model.weights, Ratings.of(model.data).where(~mask), 2.0).items():
-        assert relative_error(actual[name].cpu(), expected) < 1e-3, name
-
-
 @pytest.mark.parametrize(
     "shape", [Shape(2, lengths=(0, 5, 6), items=6), Shape(40, lengths=(3, 150), items=160)], ids=str
 )
 def test_conjugate_gradient_sweep(shape, backend, monkeypatch):
-    check_conjugate_gradients(shape, backend, monkeypatch)
+    """Given enough steps, they solve each vector as the oracle does, also without the dropped rows."""
+    monkeypatch.setattr(tuning, "MF_CG_STEPS", 25)
+    model = random_model(shape)
+    rows = Rows.of(model.data, torch.device(backend))
+    mask = torch.rand(len(model.data), generator=torch.Generator().manual_seed(0)) < 0.2
+    dropped = mask.to(backend), mask.to(backend)[rows.by_item.source]
+    actual = Sweeps(model.weights_on(rows.device), rows, dropped).run(2.0, (2.0, 2.0))
+    for name, expected in als_sweep(model.weights, Ratings.of(model.data).where(~mask), 2.0).items():
+        assert relative_error(actual[name].cpu(), expected) < 1e-3, name
 
 
 def test_both_solvers_reach_the_same_model(device):
@@ -150,3 +146,11 @@ def test_both_solvers_reach_the_same_model(device):
     exact, quick = (cf.MF(solver=solver).fit(data, device=device) for solver in ("cholesky", "cg"))
     pairs = data.user_ids[data.users], data.item_ids[data.items]
     np.testing.assert_allclose(quick.predict(*pairs), exact.predict(*pairs), atol=0.02)
+
+
+def test_the_schedule_for_large_data_reaches_that_model_too(monkeypatch):
+    data = fitted("MF").data
+    usual, pairs = cf.MF().fit(data, device="cpu"), (data.user_ids[data.users], data.item_ids[data.items])
+    monkeypatch.setattr(tuning, "LARGE_DATA", 0)
+    large = cf.MF(usual.dim).fit(data, device="cpu")
+    np.testing.assert_allclose(large.predict(*pairs), usual.predict(*pairs), atol=0.02)
