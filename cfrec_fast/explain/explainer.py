@@ -261,7 +261,7 @@ class Explainer:
         if len(question) > 1:
             reach, memory = max(self.k, question.top_n or 0), native.working_memory(self.device)
             least = memory // (_USERS_PER_BATCH[self.device.type] * 32 // max(32, reach))
-            parts = pieces(counterfactual.bytes_each(question.users, self.k).clamp(min=least), memory)
+            parts = pieces(counterfactual.bytes_each(question.users, reach).clamp(min=least), memory)
         for which in parts if len(parts) > 1 else [None]:
             own, part = (slice(None), question) if which is None else (which.cpu().numpy(), question[which])
             users = counterfactual.start(part.users)

@@ -15,7 +15,7 @@ from cfrec_fast.ops import signature
 
 ONLY_PASSED_ON = {"item_at_place"}
 """Integer arguments whose values a kernel copies to its output, and never uses as an index."""
-GUARDED = {"aftermath": {"pool", "leaders"}, "review": {"removed"}, "own_sum": {"room", "removed"}}
+GUARDED = {"aftermath": {"pool", "leaders"}, "review": {"removed"}}
 """Those that a kernel only compares, or bounds by itself."""
 
 
