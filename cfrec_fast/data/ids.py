@@ -104,7 +104,7 @@ def find(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
     elif known.dtype.kind == "U":
         wanted = to_numpy(column)
     else:
-        numbers = [_whole_number(text) for text in column.to_pylist()]
+        numbers = [whole_number(text) for text in column.to_pylist()]
         usable = np.array([number is not None for number in numbers])
         wanted = np.array([number or 0 for number in numbers], np.int64)
     # Another dtype would make numpy convert all of `known`.
@@ -112,7 +112,7 @@ def find(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
     return np.where((known[rows] == wanted) & usable, rows, -1)
 
 
-def _whole_number(text: str) -> int | None:
+def whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(WHOLE_NUMBER, text) and abs(int(text)) < 2**63 else None
 
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from cfrec_fast.data import ids
 from cfrec_fast.explain.question import Question
 from cfrec_fast.explain.reasons import Support
+from cfrec_fast.explain.table import unknown_users
 from cfrec_fast.models.audience import Audience
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.results import reasons as schema
@@ -21,12 +21,8 @@ def reasons_table(
     """The parts hold the known users in the order asked. An unknown one gets a row without an item."""
     table = pa.concat_tables(_table(*part, audience.has_histories) for part in parts)
     if not audience.known.all():
-        strangers = pa.array(ids.as_column(audience.asked, "user")).filter(~audience.known)
-        try:
-            strangers = strangers.cast(table["user"].type)
-        except pa.ArrowInvalid:  # a name among numbers
-            table = with_columns(table, user=table["user"].cast(pa.string()))
-            strangers = strangers.cast(pa.string())
+        strangers = unknown_users(audience)
+        table = with_columns(table, user=table["user"].cast(strangers.type))
         same = {"reasons": [], "weights": [], "values": [], "decisive": False, "cause": "unknown_user"}
         rows = {name: pa.repeat(pa.scalar(same[name], table[name].type), len(strangers)) for name in same}
         starts = table["rank"].fill_null(1).to_numpy() == 1

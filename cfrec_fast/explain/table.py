@@ -89,14 +89,8 @@ class Tabulator:
         )
         if not audience.known.all():
             places.append(np.flatnonzero(~audience.known))
-            strangers, count = (
-                pa.array(ids.as_column(audience.asked, "user")).take(places[-1]),
-                len(places[-1]),
-            )
-            try:
-                strangers = strangers.cast(tables[0]["user"].type)
-            except pa.ArrowInvalid:  # a name among numbers
-                tables = [each.set_column(0, "user", each["user"].cast(pa.string())) for each in tables]
+            strangers, count = unknown_users(audience), len(places[-1])
+            tables = [each.set_column(0, "user", each["user"].cast(strangers.type)) for each in tables]
             same = {
                 "status": "no_history",
                 "cause": "unknown_user",
@@ -107,11 +101,19 @@ class Tabulator:
             empty: Draft = {name: Same(value, _TEXT, count) for name, value in same.items()}
             empty["item"] = Picked(self.item_ids, np.full(count, -1))
             empty["removed"] = Listed(np.zeros(count, int), nothing)
-            strangers = strangers.cast(tables[0]["user"].type)
             tables.append(schema.canonical(as_table(empty).append_column("user", strangers)))
         table, order = pa.concat_tables(tables, promote_options="default"), np.concatenate(places).argsort()
         table = table.select([name for name in schema.COLUMNS if name in table.column_names])
         return table if (np.diff(order) > 0).all() else table.take(order)
+
+
+def unknown_users(audience: Audience) -> pa.Array:
+    """Their IDs: numbers if the known users' are and all read back as they were given, and otherwise text."""
+    given = pa.array(ids.as_column(audience.asked, "user")).filter(~audience.known).cast(pa.string())
+    are_numbers = audience.data.user_ids.dtype.kind == "i" and None not in map(
+        ids.whole_number, given.to_pylist()
+    )
+    return given.cast(pa.int64()) if are_numbers else given
 
 
 def _members(values: np.ndarray, begin: np.ndarray, lengths: np.ndarray) -> np.ndarray:
