@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from cfrec_fast.data.notes import counted
 from cfrec_fast.results.columns import ALWAYS, COLUMNS, STATUSES, canonical
 from cfrec_fast.results.narrator import Id as Id
-from cfrec_fast.results.sentences import sentences, words_for
+from cfrec_fast.results.narrator import Narrator
+from cfrec_fast.results.sentences import sentence, sentences, words_for
 from cfrec_fast.results.sequence import Results, Spoken, html_table
 
-if TYPE_CHECKING:
-    pass
+_QUICKER_ONE_BY_ONE = 16
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,11 @@ class Explanations(Results[Explanation]):
     canonical = staticmethod(canonical)
     words_for = staticmethod(words_for)
     spell = staticmethod(sentences)
+
+    def _spelled(self, rows: list[dict[str, Any]]) -> list[str]:
+        if len(rows) > _QUICKER_ONE_BY_ONE or self._words is not None:
+            return super()._spelled(rows)
+        return [sentence(row, Narrator(self.data)) for row in rows]
 
     @property
     def sizes(self) -> np.ndarray:

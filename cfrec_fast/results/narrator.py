@@ -1,8 +1,9 @@
-"""The words for a data set's items and values, a column at a time."""
+"""The words for a data set's items and values, a column at a time or for one row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 Id = int | str
 
 _LONGEST_TITLE = 100
+_CUT, _TITLED, _UNTITLED, _WITH_AMOUNT = "{}…", '"{}"', "item {}", "{} ({})"
 
 
 class Scale(NamedTuple):
@@ -37,6 +39,12 @@ def noun_for(verb: str) -> str:
 def joined(*parts: pa.Array | str) -> pa.Array:
     """Each row's parts end to end, or null if one is."""
     return pc.binary_join_element_wise(*parts, "")
+
+
+def formatted(form: str, *columns: pa.Array) -> pa.Array:
+    """`form.format` of each row, or null if a part is."""
+    first, *rest = form.split("{}")
+    return joined(first, *chain(*zip(columns, rest, strict=True)))
 
 
 def each_distinct(values: pa.Array, function: Callable[[Any], str | None]) -> pa.Array:
@@ -71,15 +79,24 @@ class Narrator:
         """For a sentence: each item's title in quotes, or else its ID. Both are printable."""
         coded = items.dictionary_encode()
         titles = self.titles(coded.dictionary)
-        cut = joined(pc.utf8_slice_codeunits(titles, 0, _LONGEST_TITLE - 1), "…")
+        cut = formatted(_CUT, pc.utf8_slice_codeunits(titles, 0, _LONGEST_TITLE - 1))
         titles = pc.if_else(pc.greater(pc.utf8_length(titles), _LONGEST_TITLE), cut, titles)
-        names = pc.coalesce(joined('"', titles, '"'), joined("item ", coded.dictionary.cast(pa.string())))
+        names = pc.coalesce(
+            formatted(_TITLED, titles), formatted(_UNTITLED, coded.dictionary.cast(pa.string()))
+        )
         if not pc.all(pc.utf8_is_printable(names), min_count=0).as_py():
             names = each_distinct(names, printable)
         return names.take(coded.indices)
 
     def name(self, item: Id) -> str:
-        return self.names(pa.array([item]))[0].as_py()
+        """One of `names`."""
+        title = None
+        if self.data is not None and self.data.titles is not None:
+            row = ids.find(self.data.item_ids, [item], "given")[0]
+            title = self.data.titles[row].as_py() if row >= 0 else None
+        if title and len(title) > _LONGEST_TITLE:
+            title = _CUT.format(title[: _LONGEST_TITLE - 1])
+        return printable(_TITLED.format(title) if title else _UNTITLED.format(item))
 
     def amount(self, value: float) -> str | None:
         """A rating or a count in words, unless it says nothing."""
@@ -92,7 +109,26 @@ class Narrator:
     def phrases(self, items: pa.Array, values: np.ndarray) -> pa.Array:
         """Each item's name with its amount, such as `"Alien" (5)`."""
         names, amounts = self.names(items), each_distinct(pa.array(values), self.amount)
-        return pc.coalesce(joined(names, " (", amounts, ")"), names)
+        return pc.coalesce(formatted(_WITH_AMOUNT, names, amounts), names)
+
+    def phrase(self, item: Id, value: float) -> str:
+        """One of `phrases`."""
+        name, amount = self.name(item), self.amount(value)
+        return name if amount is None else _WITH_AMOUNT.format(name, amount)
+
+    def values_of(self, row: Mapping[str, Any], items: list[Id]) -> np.ndarray:
+        """One row of `values`."""
+        given = {}
+        if (history := row.get("history")) is not None:
+            given = dict(zip(history[::-1], (row.get("history_values") or [])[::-1], strict=False))
+        elif self.data is not None and items:
+            user, data = ids.find(self.data.user_ids, [row["user"]], "given")[0], self.data
+            own = slice(*data.offsets[user : user + 2]) if user >= 0 else slice(0)
+            if len(had := data.items[own]):
+                rows = ids.find(data.item_ids, items, "given")
+                places = had.searchsorted(rows).clip(max=len(had) - 1)
+                return np.where(had[places] == rows, data.values[own][places], np.float32("nan"))
+        return np.array([given.get(item) for item in items], np.float32)
 
     def values(self, table: pa.Table, lists: str) -> np.ndarray:
         """What each row's user gave to the items in its column `lists`, end to end. NaN where unknown."""

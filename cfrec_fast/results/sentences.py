@@ -1,18 +1,48 @@
-"""Explanations as sentences, a table at a time. A single sentence is a table of one row."""
+"""Explanations as sentences: a table at a time, or one row, for which Arrow's fixed costs are too high."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cfrec_fast.results.columns import column
-from cfrec_fast.results.narrator import Narrator, joined
+from cfrec_fast.results.narrator import Narrator, formatted, joined
+from cfrec_fast.results.text import listed
 from cfrec_fast.results.wording import Shape, template
 
 _NAMED = 4
 """A larger set is shortened to one fewer and a count."""
 _SLOTS = ("item", "replacement", "target", "members")
+_MORE, _INLINE = "{} more", " {}. "
+_MOSTLY = 0.5
+_NUDGE = 1e-4
+"""Keeps 0.58 from reading 57%."""
+
+
+def sentence(row: Mapping[str, Any], narrator: Narrator) -> str:
+    """What `sentences` gives for this row of a canonical table."""
+    removed, share, confidence = row["removed"], row.get("rival_share"), row["confidence"]
+    values, size = narrator.values_of(row, removed), len(removed)
+    disliked = size > 0 and bool((values < narrator.scale.disliked_below).all())
+    named = _NAMED - 1 if size > _NAMED else size
+    members = list(map(narrator.phrase, removed[:named], values[:named].tolist()))
+    if confidence is not None:
+        confidence = min(int(confidence * 100 + _NUDGE), 99) if confidence < 1 else 100
+    derived = {
+        "verb": "disliked" if disliked else narrator.scale.verb,
+        "size": min(size, 2),
+        "has_item": row["item"] is not None,
+        "has_target": row.get("target") is not None,
+        "by_rival": disliked if share is None else share > _MOSTLY,
+        "percent": confidence,
+    }
+    return template(Shape._make(derived.get(name, row.get(name)) for name in Shape._fields)).format(
+        **{slot: "" if row.get(slot) is None else narrator.name(row[slot]) for slot in _SLOTS[:3]},
+        members=_INLINE.format(listed(members + [_MORE.format(size - named)] * (size > named))),
+    )
 
 
 def words_for(table: pa.Table, narrator: Narrator) -> pa.Table:
@@ -41,13 +71,13 @@ def sentences(table: pa.Table, words: pa.Table, *, outline: bool = False) -> pa.
 def by_rival(table: pa.Table, words: pa.Table) -> pa.Array:
     """Whether a set works mostly by holding the replacement down. Unless stated, a set of dislikes does."""
     disliked = pc.equal(words["verb"].combine_chunks(), "disliked")
-    return pc.coalesce(pc.greater(column(table, "rival_share"), 0.5), disliked)
+    return pc.coalesce(pc.greater(column(table, "rival_share"), _MOSTLY), disliked)
 
 
 def percent(table: pa.Table) -> pa.Array:
     """Each confidence, rounded down so that only a certainty reads 100."""
     confidence = column(table, "confidence")
-    nudged = pc.min_element_wise(pc.add(pc.multiply(confidence, 100), 1e-4), 99, skip_nulls=False)
+    nudged = pc.min_element_wise(pc.add(pc.multiply(confidence, 100), _NUDGE), 99, skip_nulls=False)
     return pc.if_else(pc.less(confidence, 1), pc.floor(nudged), 100).cast(pa.int32())
 
 
@@ -99,11 +129,11 @@ def in_a_sentence(members: pa.ListArray, outline: bool) -> pa.Array:
     leading = flat.filter(np.arange(len(flat)) < np.repeat(starts + named, sizes))
     last = pc.if_else(
         pa.array(sizes > _NAMED),
-        joined(pa.array(sizes - named).cast(pa.string()), " more"),
+        formatted(_MORE, pa.array(sizes - named).cast(pa.string())),
         flat.take(pa.array(starts + named, mask=sizes == 0)),
     )
     before = pc.binary_join(as_lists(named, leading), ", ")
-    short = joined(" ", before, pc.if_else(pa.array(named > 0), " and ", ""), last, ". ")
+    short = formatted(_INLINE, joined(before, pc.if_else(pa.array(named > 0), " and ", ""), last))
     if not outline:
         return short
     return pc.if_else(pa.array(sizes > 2), joined("\n    ", pc.binary_join(members, "\n    "), "\n  "), short)

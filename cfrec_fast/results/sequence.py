@@ -139,13 +139,17 @@ class Results(Sequence[Row]):
 
         def sentence(position: int) -> str:
             if not texts:
-                texts[:] = self.sentences().to_pylist()
+                texts[:] = self._spelled(rows)
             return texts[position]
 
         for position, row in enumerate(rows):
             why = self.row(**row)
             vars(why)["_sentence"] = partial(sentence, position)
             yield why
+
+    def _spelled(self, rows: list[dict[str, Any]]) -> list[str]:
+        """The sentences, given that `rows` are the table's."""
+        return self.sentences().to_pylist()
 
     def __len__(self) -> int:
         return self.table.num_rows if "table" in vars(self) else rows_in(self._draft())

@@ -134,7 +134,8 @@ def _certainty(row: Shape) -> str:
     if row.percent is None:
         return "a close call" * (row.status == "weak")
     if row.percent >= 100:
-        return f"confirmed by {judge}"
+        # Only `certified` means that a retraining took place.
+        return "by an exact formula" if row.claim == "retrained" else f"confirmed by {judge}"
     return f"{'only ' * (row.status == 'weak')}{row.percent}% sure"
 
 

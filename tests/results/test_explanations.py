@@ -119,6 +119,7 @@ SENTENCES = [
     ({"status": "weak"}, f"{PLAIN} (a close call)."),
     ({"confidence": 0.9999}, f"{PLAIN} (99% sure)."),
     ({"confidence": 0.58, "status": "weak"}, f"{PLAIN} (only 58% sure)."),
+    ({"confidence": 1}, f"{PLAIN} (by an exact formula)."),
     ({"certified": True}, f"{PLAIN} (confirmed by retraining)."),
     ({"certified": False}, f"{PLAIN} (not confirmed by retraining)."),
     ({"smallest": True}, f"{PLAIN}. No smaller set does that."),
@@ -185,6 +186,27 @@ def test_sentences_in_bulk_are_the_single_ones():
     order = np.random.default_rng(0).integers(len(SENTENCES), size=9000)
     why = read_explanations([{**ROW, **fields} for fields, _ in SENTENCES], data=data())[order]
     assert why.sentences().to_pylist() == list(map(str, why)) == [SENTENCES[at][1] for at in order]
+
+
+@pytest.mark.parametrize("kind", ["ratings", "counts", None])
+@pytest.mark.parametrize("as_id", [int, "{{}}\x1b{}".format])
+def test_a_single_sentence_is_the_bulk_one_for_random_rows(kind, as_id):
+    random, items = np.random.default_rng(0), [as_id(item) for item in range(12)]
+    titles = dict(zip(items, ["{item}", "é" * 100, "é" * 101, "", "a\nb", "{", "Plain"], strict=False))
+    users, values = [as_id(1)] * 9 + [as_id(2)], random.integers(1, 6, 10)
+    known = kind and Interactions.from_arrays(users, items[:10], values, titles=titles, kind=kind)
+    rows = []
+    for _ in range(200):
+        item, replacement, *removed = (items[at] for at in random.permutation(12)[: random.integers(2, 9)])
+        row = {"user": as_id(random.integers(3)), "item": item, "removed": removed}
+        row |= {"replacement": replacement, "confidence": random.integers(101) / 100}
+        row["rival_share"] = random.choice([None, 0.2, 0.5, 0.9])
+        row["history"], row["history_values"] = (
+            (None, None) if random.random() < 0.7 else (items, [1, 4.1] * 6)
+        )
+        rows.append(row)
+    why = read_explanations(rows, data=known)
+    assert [str(why[at]) for at in range(len(why))] == why.sentences().to_pylist()
 
 
 def test_each_cause_has_its_own_advice():
