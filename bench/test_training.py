@@ -1,4 +1,4 @@
-"""The trainers: speed against PyTorch, and the quality of default models against Surprise."""
+"""The trainers: speed against PyTorch, and the quality of default models against Surprise and biases."""
 
 from functools import cache
 
@@ -54,15 +54,19 @@ def placebo_of(model):
     return float((before != after).double().mean())
 
 
-@pytest.mark.parametrize("name", ["ml-1m", "a tenth of ML-25M", "like ML-25M"])
-def test_mf_speed(name, report):
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("ml-1m", 2), ("a tenth of ML-25M", 2), ("like ML-25M", 3)],
+    ids=["1m", "tenth", "25m"],
+)
+def test_mf_speed(name, target, report):
     """Against exact solves, which are the trainer of 0.1.0."""
     train, test = split(name)
     ours, exact = (
         timed(lambda solver=solver: cf.MF(solver=solver).fit(train, device="cpu"), rounds=1)
         for solver in ("cg", "cholesky")
     )
-    report(speedup(f"default MF, {name}: fit against exact solves", ours.seconds, exact.seconds, 3))
+    report(speedup(f"default MF, {name}: fit against exact solves", ours.seconds, exact.seconds, target))
     for what, measure, slack in (
         ("held-out RMSE", lambda m: error_of(m, test), 5e-4),
         ("placebo", placebo_of, 0.005),

@@ -38,12 +38,11 @@ FIRST_RUNG, RUNG = 4.0, 1.2
 """The penalties that are tried. The best lay between 6 and 14, and the error is flat within a rung of it."""
 RUNG_SWEEPS, RUNG_RELAXATION, DEAD_FACTORS = 5, 1.4, 0.005
 """For each penalty; and the factors' part of a score, in stars, at which trying ends. Not tuned."""
-DOUBT, LEAST_GAIN = 1.0, 0.001
-"""A gain over biases counts less this many standard errors, and from this share of the squared error on.
-Not tuned."""
-KEPT_GAIN = 0.7
-"""The share of the best gain that a lower penalty must keep. At the best one, most users often get the same
-first item."""
+LEAST_GAIN = 0.001
+"""Factors must remove this share of the biases' squared error, beyond one standard error. Not tuned."""
+KEPT_GAIN, LEAST_LEAD = 0.7, 0.5
+"""A lower penalty must come within a standard error of this share of the best gain, and lead the biases by
+this many. At the best penalty, most users often get the same first item. Generated data was in view too."""
 NCF_LEAST_GAIN, NCF_KEPT_GAIN = 0.01, 0.5
 """A network is tried where MF gains this much, and must reach this share of that. On half of ML-100K, one
 that only just beat the biases on the held-out ratings lost to them on others."""

@@ -197,7 +197,7 @@ class NCF(FactorModel):
         trial.adopt(stars, trial._initial_weights(stars, spread))
         users = trial.scorer(device, trial._opening(rows, spread, held.mask[None])).users
         return (
-            held.gain(users.pair_scores(held.users.long(), held.items.long()))
+            held.gain(users.pair_scores(held.users.long(), held.items.long())).sure
             > tuning.NCF_KEPT_GAIN * found.gain
         )
 

@@ -15,6 +15,17 @@ from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows
 
 
+class Gain(NamedTuple):
+    """The share of the biases' squared error that a model removes, and the standard error of that."""
+
+    share: float
+    doubt: float
+
+    @property
+    def sure(self) -> float:
+        return self.share - self.doubt
+
+
 class HeldOut:
     """A seeded share of the ratings, and how biases alone do on it when they are fitted to the rest."""
 
@@ -32,10 +43,9 @@ class HeldOut:
     def _squared_errors(self, scores: Tensor) -> np.ndarray:
         return np.square((scores - self.values).cpu().numpy(), dtype=np.float64)
 
-    def gain(self, scores: Tensor) -> float:
-        """The share of the biases' squared error that these scores remove, less the doubt about it."""
+    def gain(self, scores: Tensor) -> Gain:
         better = (self._plain - self._squared_errors(scores)) / max(self._plain.mean(), 1e-12)
-        return float(better.mean() - tuning.DOUBT * better.std() / len(better) ** 0.5)
+        return Gain(float(better.mean()), float(better.std()) / len(better) ** 0.5)
 
 
 class Taste(NamedTuple):
@@ -48,7 +58,7 @@ class Taste(NamedTuple):
     penalty: float
     """For the factors. Without a gain, it lets none of them live."""
     gain: float
-    """The best that factors reached on `held_out`, or 0."""
+    """The best that factors surely reached on `held_out`, or 0."""
     held_out: HeldOut
 
 
@@ -76,7 +86,7 @@ def note_if_none(data: Interactions, device: torch.device) -> None:
 
 
 def measure(data: Interactions, device: torch.device) -> Taste:
-    """Raise the factors' penalty until none lives, and keep the lowest that has most of the best gain.
+    """Raise the factors' penalty until none lives, and keep the lowest that may have most of the best gain.
 
     A lower penalty gives a more personal model, and so one with more to explain.
     """
@@ -84,7 +94,7 @@ def measure(data: Interactions, device: torch.device) -> Taste:
     biases, on_biases = _biases_alone(rows)
     held = HeldOut(rows, biases, on_biases)
     sweeps = Sweeps(initial_weights(rows, tuning.SPARSE_DIM, 1.0, 0, biases["mean"]), rows, held.by_side)
-    gains: dict[float, float] = {}
+    gains: dict[float, Gain] = {}
     penalty, size = tuning.FIRST_RUNG, 1.0
     while size > tuning.DEAD_FACTORS:
         progress.report("Choosing penalties", len(gains), len(gains) + 5)
@@ -93,8 +103,16 @@ def measure(data: Interactions, device: torch.device) -> Taste:
         gains[penalty] = held.gain(products + _bias_scores(weights, held.users, held.items))
         penalty, size = penalty * tuning.RUNG, (_squares(products) / max(len(products), 1)) ** 0.5
     progress.report("Choosing penalties", 1, 1)
-    if (best := max(gains.values())) >= tuning.LEAST_GAIN:
-        lowest = min(rung for rung, gain in gains.items() if gain >= tuning.KEPT_GAIN * best)
+    if (best := max(gain.sure for gain in gains.values())) >= tuning.LEAST_GAIN:
+        wanted = tuning.KEPT_GAIN * max(gain.share for gain in gains.values())
+        lowest = min(
+            (
+                rung
+                for rung, (share, doubt) in gains.items()
+                if share >= max(wanted - doubt, tuning.LEAST_LEAD * doubt)
+            ),
+            default=max(gains, key=lambda rung: gains[rung].sure),
+        )
         penalty = lowest / (1 - held.share) ** 0.5  # the noise to hold back grows like the data's root
     else:
         best, penalty = 0.0, 2 * penalty
