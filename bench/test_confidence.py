@@ -14,7 +14,7 @@ from measure import Row, scaled, within
 from trainers import model_of
 from workloads import dataset
 
-DENSE, SPARSE = ["ml-latest-small", "yelp-core40"], ["ml-latest-small 30% split", "yelp-core40 30% split"]
+DENSE, SPARSE = ["ml-latest-small", "yelp-core40"], ["ml-latest-small split", "yelp-core40 30% split"]
 RETRAININGS = {  # that a judgement may take; its sets are shared out among them
     "MF": 50,
     "ImplicitMF": 50,

@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
     history: np.ndarray
     size: np.ndarray
     change: np.ndarray
+    lead: np.ndarray
     error: np.ndarray
     """The estimated lead less the real one."""
 
@@ -47,6 +48,7 @@ def bar(calibration: Calibration, lengths: Tensor, unit: float, *, confidence: f
     knots = np.array([*errors[below], needed, needed, *errors[~below]]) / factor - 1
     distinct, which = lengths.unique(return_inverse=True)
     margins = _terms(_parameters(calibration), distinct.cpu().numpy()).T * [factor * unit, factor, factor]
+    margins[:, 0] = margins[:, 0].clip(min=caution * tuning.CLEAR_LEAD * unit)
     return Bar(
         torch.tensor(margins, dtype=torch.float32, device=lengths.device)[which].contiguous(),
         torch.tensor(np.array([knots, [*short, *enough]]), dtype=torch.float32, device=lengths.device),
@@ -68,7 +70,7 @@ def learn(evidence: Evidence, prior: Calibration) -> Calibration:
 
     def loss(point: np.ndarray) -> float:
         """Of logistic errors. Only an overstated lead can break a claim, so the others are censored."""
-        scale, centre = scales(point[:-1], evidence), point[-1]
+        scale, centre = _scales(point[:-1], evidence), point[-1]
         z = evidence.error / scale - centre
         each = np.where(overstated, np.log(scale) + z + 2 * np.logaddexp(0, -z), np.logaddexp(0, centre))
         return float(each.sum() + np.square((point[:-1] - start) / tuning.PRIOR_WIDTHS).sum() / 2)
@@ -78,17 +80,36 @@ def learn(evidence: Evidence, prior: Calibration) -> Calibration:
     # Rounded, so that the last digits of a retraining do not reach the explanations.
     base, share, share_of_one = (float(f"{math.exp(each):.2g}") for each in best[:3])
     terms = base, share, share_of_one, round(float(best[3]), 1), round(float(best[4]), 1)
-    return Calibration(*terms, quantiles(evidence, Calibration(*terms, ())), sets=len(evidence.error))
+    scale = scales(Calibration(*terms, ()), evidence)
+    return Calibration(*terms, _cautious(evidence.error / scale, evidence.lead / scale), sets=len(scale))
 
 
-def quantiles(evidence: Evidence, calibration: Calibration) -> tuple[float, ...]:
-    """The k-th smallest of n errors bounds the next with probability k/(n + 1), whatever their law."""
-    ordered = np.sort(evidence.error / scales(_parameters(calibration), evidence))
-    ranks = np.ceil(np.array(tuning.LEVELS) * (len(ordered) + 1) - 1e-9).astype(int)
-    return tuple(ordered[ranks[ranks <= len(ordered)] - 1].round(2).tolist())
+def quantiles(errors: np.ndarray, allowance: float = 0.0) -> np.ndarray:
+    """The k-th smallest of n errors bounds the next with probability k/(n + 1), whatever their law.
+
+    That holds on average over samples. An `allowance`, in standard errors, covers an unlucky one.
+    """
+    count, levels = len(errors), np.array(tuning.LEVELS)
+    levels = levels[levels <= count / (count + 1)]
+    ranks = np.ceil((levels + allowance * np.sqrt(levels * (1 - levels) / count)) * (count + 1) - 1e-9)
+    return np.sort(errors)[ranks.astype(int).clip(max=count) - 1]
 
 
-def scales(parameters: np.ndarray, evidence: Evidence) -> np.ndarray:
+def _cautious(errors: np.ndarray, leads: np.ndarray) -> tuple[float, ...]:
+    """Where few sets reach a level, they may do so just because they are overstated. So it must also hold
+    among those that reach it, or else among the nearest to that."""
+    bounds, by_lead = quantiles(errors, tuning.ALLOWANCE), errors[np.argsort(-leads, kind="stable")]
+    for level, bound in enumerate(bounds):
+        own = quantiles(by_lead[: max(tuning.LEAST_REACHING, int((leads > bound).sum()))])
+        bounds[level] = own[level : level + 1].max(initial=bound)
+    return tuple(np.maximum.accumulate(bounds).round(2).tolist())
+
+
+def scales(calibration: Calibration, evidence: Evidence) -> np.ndarray:
+    return _scales(_parameters(calibration), evidence)
+
+
+def _scales(parameters: np.ndarray, evidence: Evidence) -> np.ndarray:
     base, share, share_of_one = _terms(parameters, evidence.history)
     return base + (share + share_of_one / evidence.size) * evidence.change
 

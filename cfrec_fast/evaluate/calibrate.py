@@ -111,9 +111,9 @@ def measure(estimate: Counterfactual, rows: Tensor, retrainings: int, group: int
     def evidence(index: int, retrained: UserBatch) -> Evidence:
         own, members = groups[index], claims[groups[index]]
         error = lead[own] - _lead(retrained[members.users], members.replacement)
-        columns = everyone.spans.length[members.users], members.sets.length, change[own], error
-        history, size, moved, missed = (column.cpu().double().numpy() for column in columns)
-        return Evidence(history, size, moved / estimate.unit, missed / estimate.unit)
+        scores = (column.double() / estimate.unit for column in (change[own], lead[own], error))
+        columns = everyone.spans.length[members.users], members.sets.length, *scores
+        return Evidence(*(column.cpu().numpy() for column in columns))
 
     model = estimate.model
     removals = [claims[own].interactions(model.data) for own in groups]

@@ -26,7 +26,7 @@ ROUNDING = 2e-6
 FIVE_STAR_SPREAD = 0.85
 """Of the scores of the training data, for MF and NCF on MovieLens. It defines the unit."""
 CLEAR_LEAD = 0.002
-"""In units: a lead after a warm retraining that a longer one does not undo."""
+"""In units: a lead after a warm retraining that a longer one does not undo. No margin is smaller."""
 FOLD_IN_CAUTION = 0.125
 """The share of the usual margin that a rescored set starts with, since folding in confirms it."""
 TEMPERATURE = 0.03
@@ -56,16 +56,16 @@ LEVELS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
 USUAL_HISTORY, HISTORY_RANGE = 32, (2, 1000)
 """Where an error's scale is stated, and the lengths beyond which it is not extrapolated. Likewise."""
 LEAST_MARGIN = 0.5
-"""In scales, for an estimate that hardly ever overstates: about 0.001 stars for MF on ML-100K."""
-TRAINER_NOISE = 0.02
-"""In units. Default MF and NCF on ML-100K stay below half of this, and sampling trainers far above it."""
+"""In scales, for an estimate that hardly ever overstates a lead. Not tuned."""
+TRAINER_NOISE = 0.03
+"""In units. The base margins of MF and NCF stay below this, and those of sampling trainers far above it."""
 PRIOR_WIDTHS, LARGEST_POWER = (2.0, 2.0, 2.0, 0.4, 0.4), 0.75
 """How far a fit strays from the prior's logarithms and powers: about their spread among 20 pairs of a model
 and a data set. There the support of the items explained nothing beyond the history's length."""
 RETRAININGS, RETRAININGS_UNASKED, LEAST_RETRAININGS = 20, 10, 2
 MOST_SETS, LEAST_SETS, LEAST_USERS = 400, 30, 200
 """400 sets place a 90% quantile to ±1.5 points, and 30 to ±5. Fewer users seldom give 30."""
-GROUP_SHARE, LARGEST_GROUP_SHARE, ENOUGH_SETS = 0.01, 0.05, 200
+GROUP_SHARE, LARGEST_GROUP_SHARE, ENOUGH_SETS = 0.01, 0.15, 200
 """The share of all users in one retraining; and how far it may grow, to get enough sets. At 2% of ML-100K's
 users, their effect on each other is a fifth to three quarters of the error that is measured."""
 SHORT_HISTORY = 12
@@ -73,6 +73,9 @@ SHORT_HISTORY = 12
 NCF_SPARE_RETRAININGS, NCF_CALIBRATED = 3, (4000, 2_000_000)
 """Default training took as long as 7 to 21 retrainings on three data sets. With fewer users than this, three
 groups are so large a share that the prior is the better guide; with more ratings, it takes fewer epochs."""
+ALLOWANCE, LEAST_REACHING = 1.0, 50
+"""Without the first, 83% to 87% of the found sets of noisy trainers held on ml-latest-small; and without a
+second look at that many sets, 65% of a torch MF's on sparse Yelp. Neither number was tuned."""
 USERS_PER_SET = 4
 """How many users are searched for each set wanted, where most have none. A matter of cost."""
 POSTERIOR_SWEEPS = 2000
@@ -83,18 +86,19 @@ PRIORS: dict[str, tuple[tuple[float, float, float, float, float], tuple[float, .
         (-39.8, -18.4, -9.4, -4.8, -2.4, -1.6, -0.3, 0.4, 2.0, 2.6, 3.9),
     ),
     "dot, sparse": (
-        (0.0006, 0.012, 0.057, -0.2, 0.3),
-        (-7.8, -3.2, -1.2, -0.3, 0.6, 1.2, 2.1, 2.9, 4.0, 5.0, 7.3),
+        (0.00082, 0.11, 0.049, -0.1, 0.6),
+        (-3.0, -1.6, -0.8, -0.2, 0.5, 1.2, 2.3, 3.4, 4.7, 7.3, 10.3),
     ),
     "frozen": (
         (0.0051, 0.0034, 0.014, 0.5, 0.5),
         (-9.9, -4.0, -1.6, -0.6, 0.1, 0.5, 2.0, 2.8, 4.7, 5.8, 6.0),
     ),
-    "mixed": ((0.012, 0.049, 0.017, -0.1, 0.1), (-3.8, -1.5, -0.1, 0.4, 1.0, 1.3, 1.9, 3.9, 5.8, 16.9)),
-    "network": (
-        (0.027, 0.081, 0.21, 0.0, -0.3),
-        (-5.5, -3.2, -1.4, -0.8, -0.3, -0.1, 0.2, 1.3, 2.9, 3.5, 4.9),
+    "long-tailed posterior": (
+        (0.008, 0.029, 0.056, 0.2, 0.3),
+        (-2.2, -0.8, 0.1, 1.0, 1.8, 2.1, 2.8, 3.8, 7.5, 10.4),
     ),
+    "mixed": ((0.01, 0.04, 0.125, 0.0, 0.0), (-3.2, -1.4, -0.1, 0.4, 1.0, 1.4, 2.0, 3.6, 6.6, 18.2)),
+    "network": ((0.02, 0.01, 0.6, 0.0, 0.0), (-6.7, -3.6, -1.4, -0.8, -0.2, -0.1, 0.2, 1.2, 2.3, 3.5, 4.8)),
     "posterior": (
         (0.0037, 0.032, 0.059, -0.2, 0.0),
         (-6.5, -3.4, -0.6, 0.5, 1.3, 1.8, 2.4, 2.8, 4.5, 5.2, 8.5),

@@ -23,7 +23,8 @@ VAGUE = Calibration(0.01, 0.05, 0.05, 0.0, 0.0, ())
 def simulated(count, seed):
     rng = np.random.default_rng(seed)
     history, size, change = 2 ** rng.uniform(2, 8, count), rng.integers(1, 9, count), rng.random(count)
-    return Evidence(history, size, change, (history**-0.5 + 0.1 * change) * rng.standard_t(4, count))
+    errors = (history**-0.5 + 0.1 * change) * rng.standard_t(4, count)
+    return Evidence(history, size, change, rng.random(count), errors)
 
 
 @pytest.mark.parametrize("confidence", [0.7, 0.9, 0.97])
@@ -34,6 +35,14 @@ def test_margins_cover_new_errors_of_short_and_long_histories(confidence):
     covered = new.error < base + (share + share_of_one / new.size) * new.change
     for part in (new.history < 32, new.history >= 32):
         assert covered[part].mean() == pytest.approx(confidence, abs=0.03)
+
+
+def test_leads_that_are_large_only_by_error_are_not_trusted():
+    usual = simulated(400, 0)
+    lucky = np.arange(400) < 25
+    learnt = learn(usual._replace(lead=5.0 * lucky, error=usual.error + 6 * lucky), VAGUE)
+    base, share, _ = bar(learnt, torch.tensor(usual.history), 1.0, confidence=0.9, caution=1.0).margins.T
+    assert (base.numpy() + share.numpy() * usual.change > 3)[lucky].mean() > 0.5
 
 
 def test_few_sets_vouch_for_less():
