@@ -70,7 +70,7 @@ def test_a_saved_model_retrains_to_itself(kind, protocol, tmp_path):
     model = trained("MF", 0.7) if kind == "MF" else cf.NCF(frozen=True).fit(split(0.7)[0], device="cpu")
     model.save(tmp_path / "model")
     opened = cf.load(tmp_path / "model")
-    assert opened.settings == model.settings
+    assert opened.settings == model.settings == cf.load(tmp_path / "model").fit(model.data, "cpu").settings
     weights = next(
         opened.retrainer(protocol, None, CPU).run(torch.zeros(1, len(model.data), dtype=torch.bool))
     )

@@ -162,10 +162,8 @@ class NCF(FactorModel):
     def fit(self, data: Interactions, device: Device = "auto") -> Self:
         scale, chosen = Scale.of(checks.interactions(data)), choose_device(device)
         is_default = self._asked == (None, None) and self.steps is None
-        if self._asked_frozen and not is_default:
-            raise InputError(
-                "A frozen NCF chooses its own penalties. Leave out the decays and steps, or use MF."
-            )
+        if self._asked_frozen and self.steps is not None:
+            raise InputError("A frozen NCF trains as MF does, and takes no steps. Leave steps= out.")
         is_sparse = is_default and taste.is_sparse(data)
         found = taste.measure(data, chosen) if is_sparse or self._asked_frozen else None
         if found and (self._asked_frozen or not self._beats_biases(scale.in_stars(data), found, chosen)):
@@ -202,6 +200,8 @@ class NCF(FactorModel):
         )
 
     def _fit_frozen(self, data: Interactions, found: taste.Taste, device: torch.device) -> None:
+        if decay := self._asked[1]:
+            found = found._replace(penalty=len(data) * decay / 2 / Scale.of(data).star)
         mf = MF(self.dim, seed=self.seed).fit_to_taste(data, found, device)
         self.weight_decay, self.embedding_decay = 0.0, 2 * (mf.regularization or 0.0) / len(data)
         self.gmf_rank, self.rating_scale = None, Scale()
