@@ -69,7 +69,8 @@ class ImplicitALS(_Factors):
     def prior(self) -> Calibration:
         """Training on moves the scores of an unconverged model, by many times one sweep's change."""
         usual = Calibration.prior("steady", self.data)
-        return replace(usual, base=usual.base + tuning.ALS_DRIFT * self.unrest * (self.protocol == "warm"))
+        drift = min(tuning.ALS_DRIFT * self.unrest, tuning.LARGEST_ALS_DRIFT)
+        return replace(usual, base=usual.base + drift, base_power=0.0) if self.protocol == "warm" else usual
 
     def retraining_cost(self) -> float:
         data, (each, per_factor, per_square) = self.data, tuning.ALS_COST

@@ -25,5 +25,5 @@ MOST_UNREST = 0.05
 AGREEING_PENALTIES = (0.25, 1.2)
 """The penalty that a module's weights imply, over the stated one, where the two agree. The paper's NCF,
 which has not converged, gives 0.36. AdamW's decay gives far less."""
-ALS_DRIFT = 15
-"""A slow drift adds up over the 15 sweeps of a usual retraining."""
+ALS_DRIFT, LARGEST_ALS_DRIFT = 15, 0.04
+"""A slow drift adds up over the 15 sweeps of a usual retraining, but levels off: on ML-100K at about that."""
