@@ -133,7 +133,8 @@ class Audience:
         if strangers := int((rows < 0).sum()):
             note(f"Left out {counted(strangers, 'item')} of {name}= that the model does not know.")
         owners = np.repeat(np.arange(len(arrays)), np.array([len(each) for each in arrays], int))
-        return np.unique((owners * self.data.n_items + rows)[rows >= 0])
+        pairs = np.sort((owners * self.data.n_items + rows)[rows >= 0])  # np.unique hashes, which is slower
+        return pairs[np.diff(pairs, prepend=-1) > 0]
 
 
 def _chosen(function: Callable[[np.ndarray], Any], values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
 
 import cfrec_fast as cf
 
@@ -233,3 +234,16 @@ def test_verify_and_certify_fit_ease_again(device):
         )
     as_retrained = rescored.table.select(["user", "item", "removed", "replacement"])
     assert cf.verify(model, as_retrained).holds.tolist() == truth and not all(truth)
+
+
+@pytest.mark.parametrize("items", [700, 40_000], ids=["a slot for each", "hashed"])
+def test_long_lists_with_ties_come_in_order_from_all_parts_of_the_slots(items, backend):
+    rng = np.random.default_rng(0)
+    data = cf.Interactions.from_arrays([0, 0, 1], [0, 1, 1], [1, 1, 1], item_ids=np.arange(items))
+    places = rng.integers(2, size=900), rng.integers(items, size=900)
+    weights = scipy.sparse.csr_array((rng.integers(-3, 4, 900).astype(float), places), (items, items))
+    top, _ = cf.ItemItem.from_weights(data, weights).users(torch.device(backend)).top(40)
+    for user, had in enumerate([[0, 1], [1]]):
+        scores = weights[had].toarray().sum(0)
+        scores[had] = -np.inf
+        assert top[user].tolist() == np.argsort(-scores, kind="stable")[:40].tolist()

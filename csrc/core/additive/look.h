@@ -38,12 +38,13 @@ struct ItemLook {
 
   struct Work {
     float *x, *kept;
+    Peaks peaks;
     Slots slots;
     float* whole;  // the scores with nothing removed
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int count) const {
-    return {scratch.take(count), scratch.take(count), model.plan_slots(scratch, count, k),
-            scratch.take(model.offsets ? 0 : model.items)};
+    return {scratch.take(count), scratch.take(count), Peaks::plan(scratch),
+            model.plan_slots(scratch, count, k), scratch.take(model.offsets ? 0 : model.items)};
   }
 
   CF_FUNCTION void run(Team team, const Work& work, int64_t user) const {
@@ -68,7 +69,7 @@ struct ItemLook {
       if (gone && model.diagonal) fit_again(team, work, slots, own);
       model.make_offers(team, slots, user);
       if (ranks && asked) put_rank(team, slots, user, named[first_named]);
-      if (put_top(team, slots, user, close)) break;
+      if (put_top(team, slots, work.peaks, user, close)) break;
     }
     each(team, asked, [&](int i) CF_LAMBDA {
       const int slot = slots.find(named[first_named + i]);
@@ -118,10 +119,11 @@ struct ItemLook {
   }
 
   // False if two of the k + 1 best are within `close`.
-  CF_INLINE bool put_top(Team team, const Slots& slots, int64_t user, float close) const {
+  CF_INLINE bool put_top(Team team, const Slots& slots, const Peaks& peaks, int64_t user, float close) const {
+    if (k > 0) peaks.survey(team, slots);
     float last = kInfinity;
     for (int place = 0; place < k + (k > 0 && close >= 0.f); ++place) {
-      const Best best = last > -kInfinity ? slots.best(team, slots.offer) : Best{last, 0};
+      const Best best = last > -kInfinity ? peaks.best(team) : Best{last, 0};
       if (last - best.value <= close) return false;
       last = best.value;
       once(team, [&]() CF_LAMBDA {
@@ -129,6 +131,7 @@ struct ItemLook {
         top_items[user * k + place] = last > -kInfinity ? slots.item_in(best.position) : -1;
         top_scores[user * k + place] = last, slots.offer[best.position] = -kInfinity;
       });
+      if (last > -kInfinity) peaks.renew(team, slots, best.position);
     }
     return true;
   }

@@ -64,6 +64,47 @@ struct Slots {
   }
 };
 
+// The best offer in each part of the slots, so that taking one away costs a pass over its part alone.
+struct Peaks {
+  static constexpr int kParts = 32, kLeastSpan = 256;
+
+  Slots of_parts;
+  int32_t* slot;
+
+  CF_ANYWHERE static Peaks plan(Scratch& scratch) {
+    return {{scratch.take<int32_t>(kParts), nullptr, scratch.take(kParts), kParts, true},
+            scratch.take<int32_t>(kParts)};
+  }
+
+  CF_INLINE void survey(Team team, const Slots& slots) const {
+    each(team, kParts,
+         [&](int part) CF_LAMBDA { of_parts.key[part] = slot[part] = 0, of_parts.offer[part] = -kInfinity; });
+    for (int first = 0; first < slots.count; first += span(slots)) renew(team, slots, first);
+  }
+
+  CF_INLINE Best best(Team team) const {
+    const Best part = of_parts.best(team, of_parts.offer);
+    return {part.value, slot[part.position]};
+  }
+
+  // After the offer in this slot has changed.
+  CF_INLINE void renew(Team team, const Slots& slots, int changed) const {
+    const int size = span(slots), part = changed / size, first = part * size;
+    const Slots own{slots.hashed ? slots.key + first : nullptr, nullptr, slots.offer + first,
+                    least(size, slots.count - first), slots.hashed};
+    const Best top = own.best(team, own.offer);
+    once(team, [&]() CF_LAMBDA {
+      slot[part] = first + top.position;
+      of_parts.key[part] = slots.item_in(first + top.position), of_parts.offer[part] = top.value;
+    });
+  }
+
+ private:
+  CF_INLINE static int span(const Slots& slots) {
+    return (slots.count / (kParts * kLeastSpan) + 1) * kLeastSpan;
+  }
+};
+
 struct ItemScorer : ItemModel {
   Matrix sums;                                               // optional: what ItemSums gave
   const int64_t *sums_row, *allowed_begin, *allowed_length;  // a length of −1 allows all
