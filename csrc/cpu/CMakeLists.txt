@@ -1,5 +1,6 @@
 set(levels baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(flags_baseline -O1)  # few processors lack AVX2, but every install compiles this level
   set(flags_avx2 -march=x86-64-v3)
   set(flags_avx512 -march=x86-64-v4)
   list(APPEND levels avx2 avx512)
@@ -23,6 +24,18 @@ if(APPLE)  # A second libomp beside torch's would abort the process, so the symb
   target_include_directories(_cpu PRIVATE ${OpenMP_CXX_INCLUDE_DIRS})
 else()
   target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+# nvcc takes longest, and much of its work is serial, so the levels leave a core to each of its files.
+if(TARGET gpu)
+  get_target_property(parts gpu SOURCES)
+  list(LENGTH parts taken)
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  if(cores GREATER taken)
+    math(EXPR spare "${cores} - ${taken}")
+    set_property(GLOBAL APPEND PROPERTY JOB_POOLS beside_nvcc=${spare})
+    set(CMAKE_JOB_POOL_COMPILE beside_nvcc)
+  endif()
 endif()
 
 # csrc/core includes "team.h", so the include path chooses the back end that it is compiled for.
