@@ -95,7 +95,9 @@ class _Digests:
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
         if isinstance(value, Model):  # whose private state is its weights, its functions and caches
-            state = _lasting(value, vars(value))
+            state = _lasting(value, vars(value)) | {
+                "protocol": value.protocol
+            }  # also where it is the class's
             public = {name: state[name] for name in sorted(state.keys() - _OF_THE_MACHINE) if name[0] != "_"}
             return kind, value.fingerprint(), value.settings, value.data, public, callers_functions(value)
         return _of_object(value)

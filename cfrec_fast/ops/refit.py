@@ -72,10 +72,10 @@ class Refit:
         return named, stakes
 
     def vectors(self, problems: Problems, absent: Tensor | None, rounds: int = 1) -> Tensor:
-        """The vectors without the `absent` interactions."""
+        """The vectors without the `absent` interactions. One round is the search's last refit."""
         moved = torch.empty_like(problems.vectors)
         torch.ops.cfrec.refit_vector(
-            **self._arguments(problems),
+            **self._arguments(problems) | (self._search_settings if rounds == 1 else {}),
             absent=absent,
             rounds=rounds,
             whole_system=rounds == 1 and not problems.is_quadratic,
@@ -88,7 +88,11 @@ class Refit:
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        return {"item_leverage": self.item_leverage, "anchored": self.anchored, **_on_host(self.schedules)}
+        return {
+            "item_leverage": self.item_leverage,
+            "anchored": self.anchored,
+            **_on_host(self.schedules[:1]),
+        }
 
     @cached_property
     def _search_settings(self) -> dict[str, Any]:

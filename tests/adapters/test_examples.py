@@ -29,6 +29,7 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name])  # RecBole reads the command line
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "0")  # so that RecBole's example leaves no trace
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
-    *_, sentence, verdict = capsys.readouterr().out.splitlines()
+    lines = capsys.readouterr().out.splitlines()
+    *_, sentence, verdict = (line for line in lines if not line.startswith("Sets that hold, by"))
     assert sentence.startswith("Recommended ") and " because you " in sentence
     assert int(verdict.split()[0]) > 0 and "explanations hold" in verdict

@@ -112,8 +112,8 @@ def test_transposed_untrained_and_unknown(matrix):
     model.user_factors = None
     with pytest.raises(InputError, match="not been trained"):
         cf.wrap(model, matrix)
-    with pytest.raises(InputError, match="no adapter for CosineRecommender"):
-        cf.wrap(pytest.importorskip("implicit.nearest_neighbours").CosineRecommender(), matrix)
+    with pytest.raises(InputError, match="no adapter for LogisticMatrixFactorization"):
+        cf.wrap(pytest.importorskip("implicit.lmf").LogisticMatrixFactorization(), matrix)
 
 
 def test_a_saved_model_explains_without_the_library(matrix, tmp_path):

@@ -27,7 +27,7 @@ import json, os, resource, sys
 import numpy as np, pyarrow as pa
 from scipy import sparse
 import cfrec_fast as cf
-from cfrec_fast.adapters.implicit import _interactions as for_implicit
+from cfrec_fast.adapters.implicit import as_interactions as for_implicit
 read, arrays, one_line = cf.read_interactions, cf.Interactions.from_arrays, sys.argv[2]
 read({'user': ['a'], 'item': [1]})
 size = int(open('/proc/self/statm').read().split()[0]) * os.sysconf('SC_PAGE_SIZE') + 2**30

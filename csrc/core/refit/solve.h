@@ -13,8 +13,8 @@ struct RefitVector {
   const float* item_leverage;
   const uint8_t* absent;  // by interaction; may be null
   float* moved;
-  Schedule schedule;
-  int rounds;  // each builds the system anew where the last one ended
+  Schedule schedule, last;  // as in the search, the first gives the system; the last descends
+  int rounds;               // each builds the system anew where the last one ended
   bool anchored;
   bool whole_system;  // precondition with the absent rows too, as the search does, to end where it ends
 
@@ -24,6 +24,7 @@ struct RefitVector {
         absent(args.pointer<uint8_t>("absent")),
         moved(args.pointer<float>("moved")),
         schedule(Schedule::read(args, 0)),
+        last(Schedule::read(args, args.size("schedules", 0) - 1)),
         rounds(args.number("rounds")),
         anchored(args.number("anchored")),
         whole_system(args.number("whole_system")) {}
@@ -71,7 +72,7 @@ struct RefitVector {
           team, work.factor.u,
           problem.penalty(whole_system ? problem.length[user] : interactions) + problem.damping);
       work.factor.invert(team, work.descent.inverse, work.spare);
-      work.descent.run(team, rows, loss, schedule, interactions, anchored);
+      work.descent.run(team, rows, loss, last, interactions, anchored);
       copy(team, rows.vector, work.descent.point, size);
     }
     copy(team, moved + user * size, rows.vector, size);
