@@ -298,9 +298,8 @@ def time_feature(name, model):
     before, everyone = start_peak(), model.data.user_ids
     setup, (call, most) = timed(partial(FEATURES[name], model), 1)
     most = most or len(everyone)
-    count = min(most, 4)
-    # An Explainer's item-side work falls into its first two calls.
-    first, run = quickest(call(everyone[:count]), 1 if name in WHOLE_MODEL else 3)
+    count = min(most, 8)
+    first, run = quickest(call(everyone[:count]), 1 if name in WHOLE_MODEL else 2)
     while count < most and run.seconds < ENOUGH_SECONDS:
         count = min(4 * count, most)
         _, run = quickest(call(everyone[:count]), 1)

@@ -142,7 +142,10 @@ def _curves(users: UserBatch, candidates: Candidates, targets: Tensor, places: T
         high, owners, place = cut.where(way == 0, spans.length), spans.owners(), places[spans.indices()]
         gone = (place >= low[owners]) & (place < high[owners])
         after = users[user].without(Lists.of_mask(gone, Spans.packed(spans.length)))
-        found.append((after.ranks(targets[user], candidates[user]), after.scores(targets[user, None])))
+        ranks = torch.zeros_like(own)
+        if len(ranked := (way < 2).nonzero()[:, 0]):
+            ranks[ranked] = after[ranked].ranks(targets[user[ranked]], candidates[user[ranked]])
+        found.append((ranks, after.scores(targets[user, None])))
     progress.report("Removing", len(copies), len(copies))
     (ranks, reverse_ranks, _), (scores, _, inserted) = (
         torch.cat(parts).view(-1, 3, BINS + 1).unbind(1) for parts in zip(*found, strict=True)

@@ -185,7 +185,8 @@ class UserBatch(ABC):
         for which, part in self.dense_pieces() if len(self) else ():
             scores = part.eligible_scores(candidates[which])
             own = scores.gather(1, items[which, None].long())
-            ranks[which] = ((scores > own).sum(1) + 1).where(own[:, 0] > -torch.inf, 0)
+            # A sum of bools would copy them to int64. Floats count exactly up to the limit on items.
+            ranks[which] = (scores.gt_(own).sum(1).long() + 1).where(own[:, 0] > -torch.inf, 0)
         return ranks
 
     def _empty_lists(self, k: int) -> tuple[Tensor, Tensor]:
