@@ -72,7 +72,8 @@ use_modules() {
 smoke() { step smoke "${python[@]}" bench/every_kernel.py $device; }
 
 tests() {
-  local workers=() && (($(nproc) >= 4)) && workers=(-n $(($(nproc) / 2))) # with pytest-xdist
+  local workers=() # A borrowed machine may lack pytest-xdist, and a network to fetch it.
+  (($(nproc) >= 4)) && python -c "import xdist" 2>/dev/null && workers=(-n $(($(nproc) / 2)))
   step tests env OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive \
     python -m pytest -q "${workers[@]}" --tb=short -p no:benchmark "${selection[@]}" tests
 }

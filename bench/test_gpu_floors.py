@@ -11,11 +11,13 @@ import pytest
 import torch
 
 import cfrec_fast as cf
+from cfrec_fast import tuning
 from cfrec_fast.ops import native
 from measure import Row, duration, timed
-from test_gpu import DEVICE, is_mf, large, pytestmark  # noqa: F401
+from test_gpu import DEVICE, is_mf, large, pytestmark, short_schedules  # noqa: F401
 
-K, POOL, DESCENT_STEPS, TRAINING_STEPS = 5, 48, 60, 10
+K, POOL, TRAINING_STEPS = 5, tuning.POOL, 10
+DESCENT_STEPS = sum(steps for _, steps in tuning.SEARCH_RATES_AND_STEPS)
 
 
 @pytest.fixture(scope="module")
@@ -89,10 +91,10 @@ def test_floors(large, ceilings, report, monkeypatch):  # noqa: F811
     report(Row("ceilings", f"{ceilings[0] / 1e12:.1f} TFLOP/s, {ceilings[1] / 1e12:.2f} TB/s", "", True))
     for name, (work, repeats) in runs.items():
         for kernel, seconds in seconds_by_kernel(work, monkeypatch).items():
+            own, shown = seconds / repeats, ("no floor is known",)
             if kernel in least:
                 floor, bound = max(
                     zip(np.divide(least[kernel], ceilings), ("arithmetic", "bandwidth"), strict=True)
                 )
-                own = seconds / repeats
                 shown = f"{duration(floor)} ({bound})", f"{own / floor:.0f}x the floor"
-                report(Row(f"{label}, {name}: {kernel}", duration(own), "", True, *shown))
+            report(Row(f"{label}, {name}: {kernel}", duration(own), "", True, *shown))

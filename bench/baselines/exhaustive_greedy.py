@@ -14,7 +14,8 @@ def leave_the_top(network, data, user, n=10, length=None, max_size=50, batch_siz
     """Item rows without which the user's first item leaves the top n, or None. Also counts the passes."""
     state = rows_of(data, torch.tensor([user]))[0] if length is None else events_of(data, user)
     history = torch.tensor(data.items[data.offsets[user] : data.offsets[user + 1]], dtype=torch.int64)
-    whole = state[None] if length is None else _windows(state, torch.tensor([-1]), length)
+    state, history = (each.to(next(network.parameters()).device) for each in (state, history))
+    whole = state[None] if length is None else _windows(state, state.new_tensor([-1]), length)
     item, removed, passes = network(whole)[0].index_fill(0, history, -torch.inf).argmax(), [], 1
     barred = torch.cat([history, item[None]])
     while len(removed) < min(max_size, len(history) - 1):
