@@ -29,12 +29,14 @@ def test_error(level, report):
     report(Row(f"influence, random shapes, {level}: relative error", f"{error:.1e}", "≤ 1e-4", error <= 1e-4))
 
 
-@pytest.mark.parametrize("name", ["ml-100k", "ml-1m"])
-def test_speed(name, ours, report):
-    model = trained("NCF", name, dim=16)
+@pytest.mark.parametrize(
+    ("kind", "name"), [("NCF", "ml-100k"), ("NCF", "ml-1m"), ("ncf-converged", "ml-100k-accent")]
+)
+def test_speed(kind, name, ours, report):
+    model = trained(kind, name)
     seconds, why = ours(lambda: cf.Explainer(model, "accent", device="cpu").explain(), rounds=7)
     peer = pytorch_accent(model, rounds=7)
-    check = f"accent, NCF dim 16, {name}"
+    check = f"accent, {kind}, {name}"
     report(speedup(f"{check}: all users, against PyTorch", seconds, peer.seconds, 10, share_explained(why)))
     report(
         at_least(f"{check}: the same sets as PyTorch", same_as_pytorch(why, model.data, peer.result), 0.99)

@@ -14,7 +14,7 @@ from oracle_reference import public_data, reference_model
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("CFREC_BENCH_CACHE", ROOT / "bench" / ".cache"))
-TRAINING_SOURCE = ("cfrec_fast/models/*.py", "cfrec_fast/data/generator.py")
+TRAINING_SOURCE = ("cfrec_fast/models/**/*.py", "cfrec_fast/tuning/*.py", "cfrec_fast/data/generator.py")
 
 GENERATED = {  # users, items, ratings
     "like ML-25M": (162_000, 62_000, 25_000_000),
