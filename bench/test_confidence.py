@@ -58,6 +58,7 @@ def rows(kind, name, why, check):
     met = all(abs(one.confidence - one.holds) <= 0.05 for one in bins)
     yield Row(f"{case}: stated confidence", ours, "within 5 points", met)
     esp, target = check.holds.sum() / len(why), LEAST_ESP.get(kind, 0) * (name not in SPARSE)
+    target = 0.9 if (kind, name) == ("NCF", "yelp-core40") else target
     ours = f"{esp:.1%} of {len(why)} (AES {check.aes:.1f})"
     yield Row(f"{case}: ESP", ours, f"≥ {target:.0%}", esp >= target, explained=len(check.users) / len(why))
 
@@ -65,6 +66,13 @@ def rows(kind, name, why, check):
 @pytest.mark.parametrize(("kind", "name"), [*CASES, ("ncf-converged", "ml-100k-accent")])
 def test_found_sets_hold(kind, name, report):
     for row in rows(kind, name, *judge(kind, model_of(kind, name))):
+        report(row)
+
+
+def test_sparse_mf_with_a_stated_penalty(report):
+    """The default finds too little taste there to have sets."""
+    model = cf.MF(32, 3.0).fit(dataset(SPARSE[1]), device="cpu")
+    for row in rows("MF", SPARSE[1], *judge("MF", model)):
         report(row)
 
 
@@ -84,7 +92,7 @@ def test_cost_in_wrap(kind, report):
 
 def test_cost_in_fit(report):
     start = time.perf_counter()
-    model = cf.NCF().fit(dataset("ml-1m 20%"), device="cpu")
+    model = cf.NCF().fit(dataset("ml-1m"), device="cpu")
     fitted = time.perf_counter()
     assert model.calibration is not None
     model.calibration = None
