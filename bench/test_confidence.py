@@ -24,6 +24,8 @@ RETRAININGS = {  # that a judgement may take; its sets are shared out among them
     "Surprise SVD": 15,
     "implicit BPR": 6,
     "torch MF": 10,
+    "RecBole BPR": 4,
+    "RecBole NeuMF": 4,
     "ncf-converged": 75,
 }
 CASES = [(kind, name) for kind in RETRAININGS if kind != "ncf-converged" for name in DENSE + SPARSE]

@@ -42,6 +42,9 @@ def model_of(kind, name, **options):
     if kind in ("implicit ALS", "implicit BPR"):
         matrix = outside.matrix_of(data)
         return cf.wrap(outside.implicit_model(kind[-3:].lower(), matrix), matrix, check_data=False, **options)
+    if kind.startswith("RecBole"):
+        name = kind.split()[1]
+        return cf.wrap(*outside.recbole_model(name, data, epochs=30 if name == "BPR" else 10)[:2], **options)
     if kind == "torch MF":
         torch.manual_seed(0)
         adam(module := PlainMF(data), data, epochs=30)
