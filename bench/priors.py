@@ -31,7 +31,6 @@ CASES = {  # the model, the data, the retrainings and the users in each
     "unsettled": [("torch MF", DENSE, 6, 40), ("Surprise SVD", DENSE, 5, 40)],
     "unsettled, sparse": [("torch MF", SPARSE, 6, 40)],
     "sampled": [("implicit BPR", DENSE, 5, 45)],
-    "NeuMF": [("RecBole NeuMF", DENSE, 3, 90)],
     "sampled, sparse": [("implicit BPR", SPARSE, 5, 45)],
 }
 # Scales that were chosen by the share of sets that hold. One fitted to so few sets served Yelp worse.
