@@ -31,12 +31,15 @@ class Counterfactual:
     """The influence that ACCENT and FIA take on this model."""
     calibration: Calibration | None = None
     """The error model of an estimate, in scores of `unit`."""
-    unit: float = 1.0
     confidence: float = tuning.CONFIDENCE
     """What a set has to reach to be `found`."""
 
     def __init__(self, model: Model, everyone: UserBatch) -> None:
         self.model, self.everyone = model, everyone
+
+    @property
+    def unit(self) -> float:
+        return 1.0
 
     @property
     def clear_lead(self) -> float:

@@ -36,7 +36,6 @@ class VectorRefit(Counterfactual):
         super().__init__(model, everyone)
         self.scorer, self.claim, self.exact = everyone.scorer, claim, claim == "rescored"
         self.paper_scope = "pair" if model.states_items and not self.exact else "user"
-        self.unit = self.scorer.unit
         self.calibration = (not self.exact and (model.calibration or model.prior())) or self.usual_errors()
         self._bars: dict[float, Bar] = {}
 
@@ -62,6 +61,10 @@ class VectorRefit(Counterfactual):
         leverage, variance = self.model.item_adaptation(self.everyone.device, only)
         anchored = self.scorer.users.is_quadratic or not self.model.converged
         return self.scorer.refit(item_leverage=leverage, item_variance=variance, anchored=anchored)
+
+    @property
+    def unit(self) -> float:
+        return self.scorer.unit
 
     @property
     def clear_lead(self) -> float:
