@@ -76,6 +76,11 @@ class Head:
             widths=[round_up(len(weight), 4) for weight in (lift, *(weight for weight, _ in layers))],
         )
 
+    @property
+    def kind(self) -> str:
+        """A "dot" product, a "network", or the two "mixed"."""
+        return "dot" if not self.widths else "mixed" if self.features.shape[1] > self.widths[0] else "network"
+
     def slope_range(self) -> tuple[Tensor, Tensor]:
         """Bounds on the network's derivative by each first pre-activation, whichever units are active."""
         end = len(self.network) - sum(self.widths[-1:])

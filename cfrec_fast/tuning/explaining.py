@@ -37,9 +37,9 @@ NETWORK_SCHEDULES = ((0.7, 0.002, 0.7), (0.3, 0.0, 0.3))
 """(share of the items' adaptation, softness of ReLU, rate). A search finds the errors of any one refit."""
 NETWORK_STEPS, MODULE_STEPS, DOT_STEPS = 30, 24, 12
 """Of one refit. A module's steps are exact Gauss-Newton steps, so it needs fewer."""
-SEARCH_RATES_AND_STEPS = ((1.0, 5), (0.45, 18))
-"""Of the two refits inside the kernel's search. The shortest that kept the ESP on `ncf-converged`, with sets
-under 3% larger than after 30 steps each."""
+SEARCH_RATES_AND_STEPS = {"mixed": ((1.0, 5), (0.45, 18)), "network": ((1.0, 12), (0.3, 30))}
+"""Of the two refits inside the kernel's search. With a live GMF half, the short ones kept the ESP of 30 steps
+each on ML-100K, and lost under a point on yelp-core40. On `ncf-converged`, which has none, they lost two."""
 FOLD_IN_ROUNDS = 6
 """Refits in a row that fold in a history whose loss is not quadratic."""
 KINK_BAND = 5e-6

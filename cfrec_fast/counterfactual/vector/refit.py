@@ -72,9 +72,7 @@ class VectorRefit(Counterfactual):
 
     def usual_errors(self) -> Calibration:
         """Of a model with this head that stands still."""
-        head = self.scorer.users.head
-        name = "dot" if not head.widths else "mixed" if head.features.shape[1] > head.widths[0] else "network"
-        return Calibration.prior(name, self.model.data)
+        return Calibration.prior(self.scorer.users.head.kind, self.model.data)
 
     def _bar(self, caution: float) -> Bar:
         if (key := caution) not in self._bars:

@@ -56,7 +56,7 @@ class Scorer:
         if not self.users.head.widths:
             return Refit(dot_schedules(self.users), **options)
         usual = self.network_schedules(tuning.NETWORK_STEPS)
-        pairs = zip(usual, tuning.SEARCH_RATES_AND_STEPS, strict=True)
+        pairs = zip(usual, tuning.SEARCH_RATES_AND_STEPS[self.users.head.kind], strict=True)
         short = tuple(each._replace(rate=rate, steps=steps) for each, (rate, steps) in pairs)
         return Refit(usual, in_search=short, **options)
 
