@@ -24,7 +24,7 @@ CASES = {  # the model, the data, the retrainings and the users in each
     "network": [("ncf-converged", "ml-100k-accent", 44, 5)],
     "mixed": [("NCF", DENSE, 16, 10), ("NCF", "yelp-core40", 20, 10)],
     "frozen": [("NCF", SPLIT, 6, 40)],
-    "posterior": [("FM", DENSE, 14, 15)],
+    "posterior": [("FM", DENSE, 14, 15), ("FM", "yelp-core40", 10, 20)],
     "long-tailed posterior": [("FM", "ml-latest-small", 8, 18), ("FM", SPLIT, 4, 55)],
     "steady": [("Surprise SVD", DENSE, 10, 20), ("implicit ALS", DENSE, 10, 20)],
     "steady, sparse": [("Surprise SVD", SPARSE, 8, 25), ("implicit ALS", SPARSE, 8, 25)],
