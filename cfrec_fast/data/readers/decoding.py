@@ -39,9 +39,9 @@ def mapped(path: Path) -> mmap | bytes:
         return mmap(file.fileno(), 0, access=ACCESS_READ) if path.stat().st_size else b""
 
 
-def as_one_cell(path: Path) -> pa.Array:
-    """The whole file for Arrow's functions, without a copy."""
-    content = pa.memory_map(str(path)).read_buffer()
+def as_one_cell(path: Path, size: int | None = None) -> pa.Array:
+    """The whole file or its first bytes, for Arrow's functions and without a copy."""
+    content = pa.memory_map(str(path)).read_buffer(size)
     ends = pa.py_buffer(np.array([0, content.size], np.int64))
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, content])
 

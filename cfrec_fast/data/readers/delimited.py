@@ -65,7 +65,12 @@ class DelimitedTable(Table):
                 content = content.replace(b"\n ", b"\n").replace(b" \n", b"\n").replace(b" \r", b"\r")
             self._path = self._path.with_name("separated")
             self._path.write_bytes(content.strip(b" "))
-        if self._has_quotes and not quotes.are_plain(decoding.as_one_cell(self._path), self._mark):
+        if not self._has_quotes:
+            return
+        # Often only the header is quoted, so the check ends with the last line that is.
+        whole = decoding.mapped(self._path)
+        end = whole.find(b"\n", whole.rfind(b'"')) + 1
+        if not quotes.are_plain(decoding.as_one_cell(self._path, end or None), self._mark):
             text = quotes.mended(self._path.read_text("utf-8"), self._mark, self.name)
             self._path, self._row_per_line = self._path.with_name("mended"), False
             self._path.write_text(text, "utf-8")
