@@ -7,13 +7,13 @@ measured in scores.
 # Searching
 
 POOL = 48
-"""How many of a user's best items refit works on. No result depends on it but through the retries."""
+"""How many of a user's best items refit works on. Its origin is unrecorded."""
 POOL_BEYOND_LIST = 16
 """For a long list, the pool holds this many more."""
 OUTSIDERS = 8
 """How many of the best items after a removal are checked for strangers to the pool."""
 ATTEMPTS = 4
-"""Searches for one user, when the whole catalogue refutes the sets. Hardly anyone needs the third."""
+"""Searches for one user, when the whole catalogue refutes the sets. Not tuned."""
 RETRY_CAUTION = 8.0
 """The factor on the margin after the model itself has refuted a set. Three retries span 0.125 to 64."""
 CERTIFY_CAUTIONS = (2.5, 6.0, 15.0)
@@ -21,7 +21,7 @@ CERTIFY_CAUTIONS = (2.5, 6.0, 15.0)
 ROUNDING = 2e-6
 """The relative lead that survives summing float32 in another order: about 16 units in the last place."""
 
-# Refit. Chosen on ML-100K by the share of sets that hold under retraining, at the least size.
+# Refit. Chosen on MovieLens and yelp-core40, by the share of sets that hold under retraining.
 
 FIVE_STAR_SPREAD = 0.85
 """Of the scores of the training data, for MF and NCF on MovieLens. It defines the unit."""
