@@ -10,7 +10,7 @@ from torch import Tensor
 from cfrec_fast import tuning
 from cfrec_fast.models.users import Candidates, UserBatch
 from cfrec_fast.ops.answers import Answers
-from cfrec_fast.ops.spans import Lists
+from cfrec_fast.ops.spans import Lists, places_among
 from cfrec_fast.ops.status import Status
 
 
@@ -145,7 +145,7 @@ class Trials:
 
     def extended(self, more: Lists) -> Self:
         owners, positions = more.entries()
-        places = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+        places = places_among(owners)
         size = self.size
         width = int((size + more.length).max()) if len(self) else 0
         removed = self.padded(width)

@@ -15,7 +15,7 @@ from cfrec_fast import tuning
 from cfrec_fast.counterfactual.base import Counterfactual
 from cfrec_fast.counterfactual.goal import Goal, Proposer, Trials
 from cfrec_fast.models.users import UserBatch
-from cfrec_fast.ops.spans import Lists, Spans
+from cfrec_fast.ops.spans import Lists, Spans, places_among
 from cfrec_fast.ops.status import Status
 
 _LEADERS_AT_ONCE = 1 << 21
@@ -199,7 +199,7 @@ def _highest(spans: Spans, values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     kept = (values > -torch.inf).nonzero()[:, 0]
     kept = kept[values[kept].argsort(descending=True, stable=True)]
     owners, order = spans.owners()[kept].sort(stable=True)
-    columns = torch.arange(len(kept), device=kept.device) - torch.searchsorted(owners, owners)
+    columns = places_among(owners)
     kept, owners, columns = (each[columns < count] for each in (kept[order], owners, columns))
     positions, best = kept.new_full((len(spans), count), -1), values.new_full((len(spans), count), -torch.inf)
     positions[owners, columns] = kept - Spans.packed(spans.length).begin[owners]

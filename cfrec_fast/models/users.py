@@ -11,7 +11,7 @@ from torch import Tensor
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.ops.aftermath import Review
 from cfrec_fast.ops.answers import Answers
-from cfrec_fast.ops.spans import Lists, Spans, pieces
+from cfrec_fast.ops.spans import Lists, Spans, pieces, places_among
 
 _SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
 
@@ -214,7 +214,7 @@ class UserBatch(ABC):
         scores = self.pair_scores(owners, items)
         order = scores.argsort(descending=True, stable=True)
         order = order[owners[order].argsort(stable=True)]
-        places = torch.arange(len(owners), device=self.device) - torch.searchsorted(owners, owners)
+        places = places_among(owners)
         kept = (places < k) & (scores[order] > -torch.inf)
         return owners[kept], places[kept], items[order[kept]].int(), scores[order[kept]]
 

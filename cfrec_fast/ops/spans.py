@@ -105,6 +105,11 @@ class Lists:
         return named.index_fill_(0, self.within(Spans.packed(histories.length)), True)
 
 
+def places_among(owners: Tensor) -> Tensor:
+    """For ascending `owners`: where each entry stands among those of its owner."""
+    return torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+
+
 def pieces(costs: Tensor, budget: float) -> tuple[Tensor, ...]:
     """Consecutive groups of positions, each of which costs about `budget` at most."""
     sizes = (costs.double().cumsum(0) // budget).unique_consecutive(return_counts=True)[1]

@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 from cfrec_fast.results import wording
 
 STATUSES = ("found", "weak", "none", "no_history", "no_candidates", "failed")
-STATUSES_WITH_SET = ("found", "weak")
 CLAIMS = ("retrained", "rescored")
 QUESTIONS = ("first", "top_n", "why_not")
 CAUSES = tuple(wording.CAUSES)
