@@ -17,7 +17,6 @@ from measure import Row, duration, timed
 from test_gpu import DEVICE, is_mf, large, pytestmark, short_schedules  # noqa: F401
 
 K, POOL, TRAINING_STEPS = 5, tuning.POOL, 10
-DESCENT_STEPS = sum(steps for _, steps in tuning.SEARCH_RATES_AND_STEPS)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +51,8 @@ def least_work(model):
     rows_of_tops = np.bincount(data.items, minlength=data.n_items)[tops].sum()
     unknowns, gram, factor = np.minimum(lengths, size), size**2, size**3 / 3
     influence = lengths * (score + size * unknowns + 2 * K * size) + K * unknowns**3 / 3
-    descents = DESCENT_STEPS * 2 * score if widths else 0
+    schedules = tuning.SEARCH_RATES_AND_STEPS[users.head.kind] if widths else ()
+    descents = sum(steps for _, steps in schedules) * 2 * score
     work = {
         "top_items": (data.n_users * K * score, 4 * ratings + users.vectors.nbytes),
         "grams": (rows_of_tops * gram, 4 * rows_of_tops + users.vectors.nbytes),
