@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 
 import cfrec_fast as cf
+from cfrec_fast import tuning
 from cfrec_fast.models import rows
 from oracle_cases import Shape, random_model
 
@@ -50,6 +51,8 @@ def train(device):
     if device == "cpu":  # large data is regrouped in pieces
         with patch.object(rows, "_PIECE", 1):
             cf.Explainer(random_model(Shape(3, lengths=(20, 30), items=60)), device=device).explain()
+    with patch.multiple(tuning, SAMPLED_LEVERAGE_DATA=0, LEVERAGE_SAMPLE=0, LEAST_LEVERAGE_SAMPLE=2):
+        cf.Explainer(random_model(Shape(3, lengths=(20, 30, 40, 50), items=60)), device=device).explain()
     clicks = cf.Interactions.from_arrays(data.users, data.items)
     cf.Explainer(
         cf.ImplicitMF(dim=5, regularization=1.0, sweeps=2).fit(clicks, device=device), device=device

@@ -104,7 +104,7 @@ _PROBLEM_RULES: list[Rule] = [
     SPANS_RULE,
 ]
 _REFIT: Arguments = {
-    "item_leverage": floats("R", optional=True),
+    "item_leverage": floats("L", optional=True),
     "schedules": floats("O", 4, on_host=True),
     "anchored": bool,
     "samples": floats("S", lambda s: s["M"] + s["P"], "Q", optional=True),
@@ -113,6 +113,14 @@ _REFIT: Arguments = {
     "prior_means": floats("B", "S", "Q", optional=True),
 }
 _REFIT_RULE: Rule = (lambda s: s["O"] in (1, 2), "schedules must have one row or two")
+_LEVERAGE_RULE: Rule = (
+    lambda s: (
+        s.get("L", s["R"]) == s["R"]
+        if s.get("leverage_begin") is None
+        else fits(s["leverage_begin"], s["length"], s.get("L", 0) // s["per"])
+    ),
+    "item_leverage must cover the rows",
+)
 _SAMPLES_RULE: Rule = (
     lambda s: (
         s["samples"] is None
@@ -301,7 +309,7 @@ define(
         "whole_system": bool,
         "moved": floats("B", "P", written=True),
     },
-    [*_PROBLEM_RULES, _REFIT_RULE, _SAMPLES_RULE],
+    [*_PROBLEM_RULES, _REFIT_RULE, _LEVERAGE_RULE, _SAMPLES_RULE],
 )
 _CHOSEN: Arguments = {
     "removable": flags(_interactions),
@@ -323,6 +331,7 @@ define(
 )
 _ESTIMATE: Arguments = {
     "pool": ints("B", "K", least=-1, below="M"),
+    "leverage_begin": longs("B", least=0, below=2**62, optional=True),
     "item_variance": floats("M", optional=True),
     "margins": floats("B", 3),
     "temperature": float,
@@ -339,6 +348,7 @@ define(
     [
         *_PROBLEM_RULES,
         _REFIT_RULE,
+        _LEVERAGE_RULE,
         (lambda s: (s["per"], s["widths"]) == (1, []), "the problems must be quadratic"),
     ],
 )
@@ -358,6 +368,7 @@ define(
     [
         *_PROBLEM_RULES,
         _REFIT_RULE,
+        _LEVERAGE_RULE,
         _SAMPLES_RULE,
         ANSWERS_RULE,
         (lambda s: 0 < s["k"] < LARGEST_COUNT, "k must be positive"),

@@ -1,8 +1,8 @@
 """Refit's kernels (csrc/core/refit). docs/methods.md gives the method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.reasons import Named, Stakes
+from cfrec_fast.ops.sampled_rows import SampledLeverage
 from cfrec_fast.ops.signature import call
 
 
@@ -29,12 +30,22 @@ class Refit:
     schedules: tuple[Schedule, ...]
     item_leverage: Tensor | None = None
     """By row: how far its item gives way. None holds the items fixed."""
+    leverage_begin: Tensor | None = None
+    """Where each problem's rows stand in `item_leverage`, if not as in the loss. Not for `vectors`."""
     item_variance: Tensor | None = None
     """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
     anchored: bool = False
     """For models that have not converged: treat the trained vectors as stationary all the same."""
     in_search: tuple[Schedule, ...] | None = None
     """Other schedules for `search`, whose first refit starts where the linear model puts the vector."""
+    sampled: SampledLeverage | None = None
+    """In place of `item_leverage`, which `for_users` makes from it."""
+
+    def for_users(self, users: Tensor, problems: Problems) -> Self:
+        if self.sampled is None:
+            return self
+        own = self.sampled.of(users, problems)
+        return replace(self, item_leverage=own.values, leverage_begin=own.spans.begin, sampled=None)
 
     def search(
         self, problems: Problems, *, max_size: int, **goal: Any
@@ -49,6 +60,7 @@ class Refit:
             self._arguments(problems) | self._search_settings,
             answers.arguments,
             goal,
+            leverage_begin=self.leverage_begin,
             item_variance=self.item_variance,
             moved=moved,
             surplus=surplus,
@@ -66,6 +78,7 @@ class Refit:
             **named._asdict(),
             **stakes._asdict(),
             **goal,
+            leverage_begin=self.leverage_begin,
             item_variance=self.item_variance,
             temperature=0.0,
         )

@@ -33,6 +33,12 @@ TEMPERATURE = 0.03
 """In units: the search also works against the rivals that are about this far behind the best."""
 OVERSHOOT = 1.15
 """The items' feedback is the largest cause of a retraining's overshoot, but other users add to it."""
+SAMPLED_LEVERAGE_DATA = 2_000_000
+"""From this many ratings on, MF's leverage comes from a sample. Below, the exact one takes under 0.2 s."""
+LEVERAGE_SAMPLE, LEAST_LEVERAGE_SAMPLE, TYPICAL_POPULAR_ITEM = 8, 512, 8
+"""An item's sample has this many ratings for each number of its vector, and at least that many. A user's
+leverage is taken on an item of this many samples' worth. Chosen on a tenth of the generated ML-25M, where
+99.7% of the sets are those of the exact leverage. Half the sample gave 99.5%, but suits a small λ less."""
 NETWORK_SCHEDULES = ((0.7, 0.002, 0.7), (0.3, 0.0, 0.3))
 """(share of the items' adaptation, softness of ReLU, rate). A search finds the errors of any one refit."""
 NETWORK_STEPS, MODULE_STEPS, DOT_STEPS = 30, 24, 12

@@ -20,6 +20,7 @@ from cfrec_fast.models.factor.objectives import packed, row_spans
 from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.ops.reasons import Named, Stakes
 from cfrec_fast.ops.refit import Refit
+from cfrec_fast.ops.sampled_rows import SampledLeverage
 from cfrec_fast.ops.spans import Lists
 
 _FEW_USERS = 4
@@ -44,6 +45,9 @@ class VectorRefit(Counterfactual):
         return self.scorer.refit() if self.exact else self._adapted()
 
     def refit_for(self, users: VectorBatch) -> Refit:
+        return self._covering(users).for_users(users.rows, users.problems)
+
+    def _covering(self, users: VectorBatch) -> Refit:
         """A first question about a user or two, as on the command line, needs only their own items."""
         if "refit" in vars(self) or self.exact or len(users) > _FEW_USERS:
             return self.refit
@@ -60,7 +64,8 @@ class VectorRefit(Counterfactual):
         self._first = None
         leverage, variance = self.model.item_adaptation(self.everyone.device, only)
         anchored = self.scorer.users.is_quadratic or not self.model.converged
-        return self.scorer.refit(item_leverage=leverage, item_variance=variance, anchored=anchored)
+        given = {"sampled" if isinstance(leverage, SampledLeverage) else "item_leverage": leverage}
+        return self.scorer.refit(**given, item_variance=variance, anchored=anchored)
 
     @property
     def unit(self) -> float:
@@ -107,7 +112,7 @@ class VectorRefit(Counterfactual):
             return users.without(sets)
         # On copies of the histories, since a user may occur with several sets.
         refit, own = self.refit_for(users), row_spans(users.problems).indices()
-        if refit.item_leverage is not None:
+        if refit.item_leverage is not None and refit.leverage_begin is None:
             refit = replace(refit, item_leverage=refit.item_leverage[own])
         moved = refit.vectors(packed(users.problems), sets.mask(users.spans))
         return users.at(moved.where(sets.length[:, None] > 0, users.problems.vectors))

@@ -13,6 +13,9 @@ from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.sampled_rows import SampledLeverage
+
+Adaptation = tuple[Tensor | SampledLeverage | None, Tensor | None]
 
 
 class FactorModel(Model):
@@ -69,9 +72,7 @@ class FactorModel(Model):
     def item_side(self, device: torch.device) -> Problems | None:
         return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
 
-    def item_adaptation(
-        self, device: torch.device, only: Tensor | None = None
-    ) -> tuple[Tensor | None, Tensor | None]:
+    def item_adaptation(self, device: torch.device, only: Tensor | None = None) -> Adaptation:
         """Each rating's leverage and each item's variance, where the model has them; see `Refit`.
 
         They are undefined for the items that `only` does not mark.

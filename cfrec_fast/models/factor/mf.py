@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -15,8 +16,9 @@ from cfrec_fast.models import checks
 from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
 from cfrec_fast.models.factor import health, taste
-from cfrec_fast.models.factor.base import FactorModel
+from cfrec_fast.models.factor.base import Adaptation, FactorModel
 from cfrec_fast.models.factor.mf_sweeps import Sweeps, initial_weights
+from cfrec_fast.models.factor.sampled_adaptation import sampled_adaptation
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
@@ -103,6 +105,12 @@ class MF(FactorModel):
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "item", rows.by_item)
+
+    def item_adaptation(self, device: torch.device, only: Tensor | None = None) -> Adaptation:
+        if len(self.data) < tuning.SAMPLED_LEVERAGE_DATA:
+            return super().item_adaptation(device, only)
+        problems = partial(self.item_problems, self.scoring_weights(device))
+        return sampled_adaptation(Rows.of(self.data, device), problems, self.dim + 1, only)
 
     def shared_parameters(self, weights: Weights) -> tuple[Tensor, float]:
         return weights["user"].new_empty(0), 0.0

@@ -11,6 +11,7 @@ namespace cfrec::CFREC_LEVEL {
 struct RefitSettings {
   Problem problem;
   const float *item_leverage, *item_variance;
+  const int64_t* leverage_begin;
   Schedule schedules[2];
   int schedule_count;
   bool anchored;
@@ -21,12 +22,15 @@ struct RefitSettings {
       : problem(args),
         item_leverage(args.pointer<float>("item_leverage")),
         item_variance(args.pointer<float>("item_variance")),
+        leverage_begin(args.pointer<int64_t>("leverage_begin")),
         schedules{Schedule::read(args, 0), Schedule::read(args, args.size("schedules", 0) - 1)},
         schedule_count(args.size("schedules", 0)),
         anchored(args.number("anchored")),
         margins(args.pointer<float>("margins")),
         temperature(args.number("temperature")),
-        overshoot(args.number("overshoot")) {}
+        overshoot(args.number("overshoot")) {
+    if (!leverage_begin) leverage_begin = problem.begin;
+  }
 };
 
 template <bool kIsExact>
@@ -73,14 +77,14 @@ struct Estimate {
 
   // False if the numbers broke down.
   CF_FUNCTION bool begin(Team team, int64_t user, const int32_t* pool, int pool_size) {
-    const Problem& problem = settings.problem;
     agree(team, linear.pool, pool_size);
     agree(team, margin, Margin::of(settings.margins, user));
     rows.gather_all(team, user, pool, pool_size);
     rows.linearise(team, rows.vector, relu(), pool_size);
     copy(team, trained_scores, rows.columns.score + linear.first_pool, pool_size);
-    loss.begin(team, rows,
-               settings.item_leverage ? settings.item_leverage + problem.begin[user] * per() : nullptr);
+    loss.begin(
+        team, rows,
+        settings.item_leverage ? settings.item_leverage + settings.leverage_begin[user] * per() : nullptr);
     if (kExact && settings.item_variance) find_amplification(team, user);
     const float condition = factor_system(team);
     if constexpr (!kExact) {
