@@ -33,7 +33,8 @@ class Calibration:
     @classmethod
     def prior(cls, name: str, data: Interactions) -> "Calibration":
         """Measured on other data, of the same density if there is such a one."""
-        is_sparse = np.median(np.diff(data.offsets)) < tuning.SHORT_HISTORY
+        lengths = np.sort(data.offsets[1:] - data.offsets[:-1])  # `np.median` takes five times as long
+        is_sparse = lengths[len(lengths) // 2] + lengths[(len(lengths) - 1) // 2] < 2 * tuning.SHORT_HISTORY
         terms, errors = tuning.PRIORS.get(f"{name}, sparse" if is_sparse else name) or tuning.PRIORS[name]
         return cls(*terms, errors)
 

@@ -1,5 +1,6 @@
 """The catalogue scan (csrc/core/catalogue.h)."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.head import pad
 from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.signature import call
+from cfrec_fast.ops.spans import descending
 
 _ROUNDING = 1e-4
 _SAMPLED_USERS = 1024
@@ -31,20 +33,24 @@ class ScoreBounds:
         first = sum(head.widths[:1])
         vectors = users.vectors[:: -(-len(users) // _SAMPLED_USERS) or 1, : head.features.shape[1] - first]
         typical, self.centre = vectors.mean(0), head.features.mean(0)
-        pieces = head.features.split(_ITEMS_AT_ONCE)
-        variance = torch.stack([(piece - self.centre)[:, first:].square().sum(0) for piece in pieces]).sum(0)
-        spread = (variance / len(head.bias)).sqrt()
+        pieces, centre = head.features.split(_ITEMS_AT_ONCE), self.centre[first:]
+        variance = reduce(torch.add, ((piece[:, first:] - centre).square_().sum(0) for piece in pieces))
+        spread = (variance / len(head.bias)).sqrt_()
         spread = spread / ((vectors - typical) * spread).norm(dim=1).median().clamp(min=1e-10)
         low, high = head.slope_range()
-        radii, rises = [], []
+        parts: list[tuple[Tensor, Tensor, Tensor]] = []
         for piece in pieces:
             lifted, linear = (piece - self.centre).tensor_split([first], 1)
-            radii.append((linear / spread.clamp(min=1e-15)).norm(dim=1))
-            rises.append((linear * typical).sum(1) + torch.maximum(lifted * low, lifted * high).sum(1))
-        self.radius = torch.cat(radii)
-        self.bound = head.bias + torch.cat(rises) + self.radius
+            radius = (linear / spread.clamp(min=1e-15)).norm(dim=1)
+            parts.append(
+                (radius, (linear * typical).sum(1), torch.maximum(lifted * low, lifted * high).sum(1))
+            )
+        self.radius, usual, rise = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        self.bound = head.bias + (usual + rise) + self.radius
+        self.rows = [head.bias, rise.add_(self.bound.abs(), alpha=_ROUNDING)] if first else [head.bias]
+        """What the catalogue holds for each item after its features."""
         self.typical, self.spread = pad(typical, 32), pad(spread, 32)
-        self.order = self.bound.sort(descending=True, stable=True).indices
+        self.order = descending(self.bound)
 
 
 class Catalogue:
@@ -62,13 +68,14 @@ class Catalogue:
         self.place_of_item = torch.full((len(head.bias),), -1, dtype=torch.int32, device=items.device)
         self.place_of_item[items] = torch.arange(len(items), dtype=torch.int32, device=items.device)
         blocks, width = len(self.item_at_place) // 32, head.features.shape[1]
-        self.blocks = head.features.new_empty(blocks, width + 1, 32)
+        self.blocks = head.features.new_empty(blocks, width + len(bounds.rows), 32)
         pieces = self.blocks.split(_ITEMS_AT_ONCE // 32), pad(items, 128).split(_ITEMS_AT_ONCE)
         for piece, own in zip(*pieces, strict=True):
             piece[:, :width] = head.features.index_select(0, own).view(len(piece), 32, width).mT
-        self.blocks[:, width] = pad(head.bias[items], 128, value=-torch.inf).view(blocks, 32)
+        for place, row in enumerate(bounds.rows, width):
+            self.blocks[:, place] = pad(row.take(items), 128, value=-torch.inf).view(blocks, 32)
         bound = bounds.bound[items[::128]]
-        radius = pad(bounds.radius[items], 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
+        radius = pad(bounds.radius.take(items), 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
         self.arguments = {
             **head.arguments,
             "catalogue": self.blocks,

@@ -15,9 +15,17 @@ from cfrec_fast.tuning import KINK_BAND
 
 def pad(tensor: Tensor, *multiples: int, value: float = 0.0) -> Tensor:
     """Pad the last dimensions up to these multiples, into new memory."""
-    sizes = zip(tensor.shape[::-1], multiples[::-1], strict=False)
-    extra = [amount for size, multiple in sizes for amount in (0, -size % multiple)]
-    return torch.nn.functional.pad(tensor, extra, value=value).contiguous()
+    shape, extra = tensor.shape, list[int]()
+    for axis in range(-1, -len(multiples) - 1, -1):
+        extra += 0, -shape[axis] % multiples[axis]
+    if any(extra):
+        return torch.constant_pad_nd(tensor, extra, value).contiguous()
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def side_by_side(*parts: Tensor) -> Tensor:
+    """The columns of each part, padded to four."""
+    return torch.cat([pad(part, 4) if part.shape[1] % 4 else part for part in parts], 1)
 
 
 def with_column(factors: Tensor, column: Tensor | float) -> Tensor:
@@ -68,12 +76,12 @@ class Head:
         output: Tensor,
     ) -> Self:
         return cls(
-            features=torch.cat([pad(first, 4), pad(linear, 4)], 1),
+            features=side_by_side(first, linear),
             bias=bias.contiguous(),
             network=pack_network(layers, output),
             lift=pad(lift, 4, 32),
             lift_transposed=pad(lift.T, 4, 32),
-            widths=[round_up(len(weight), 4) for weight in (lift, *(weight for weight, _ in layers))],
+            widths=[round_up(weight.shape[0], 4) for weight in (lift, *(weight for weight, _ in layers))],
         )
 
     @property

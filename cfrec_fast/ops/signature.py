@@ -9,6 +9,7 @@ import torch
 from cfrec_fast import _cpu
 from cfrec_fast.errors import InputError
 from cfrec_fast.ops import native
+from cfrec_fast.ops.spans import ascending
 
 Sizes = dict[str, Any]
 """A call's arguments by name, together with the sizes that their shapes have bound."""
@@ -132,7 +133,7 @@ class _Kernel:
         if self.ragged:
             longest, order = given["length"], None
             if longest.shape[0] > 1:
-                longest, order = longest.sort(descending=True)
+                longest = longest.index_select(0, order := ascending(-longest))
             given["order"], given["longest"] = order, longest if longest.is_cpu else longest.cpu()
         native.run(self.name, given, layout.device)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,6 +106,25 @@ class Lists:
         return named.index_fill_(0, self.within(Spans.packed(histories.length)), True)
 
 
+def ascending(keys: Tensor) -> Tensor:
+    """A stable `argsort` of int64 keys, where the largest times their number is under 2⁶².
+
+    On a CPU, NumPy's vectorised sort of the keys with their positions takes a tenth of torch's time.
+    """
+    if not keys.is_cpu:
+        return keys.argsort(stable=True)
+    bits = keys.shape[0].bit_length()
+    packed = keys.numpy() << bits | np.arange(keys.shape[0])
+    packed.sort()
+    return torch.from_numpy(packed & (1 << bits) - 1)
+
+
+def descending(values: Tensor) -> Tensor:
+    """The same for float32 values, from the largest down."""
+    words = values.view(torch.int32)
+    return ascending((words >> 31).bitwise_and_(2**31 - 1).bitwise_xor_(words).long().neg_())
+
+
 def places_among(owners: Tensor) -> Tensor:
     """For ascending `owners`: where each entry stands among those of its owner."""
     return torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
@@ -112,5 +132,7 @@ def places_among(owners: Tensor) -> Tensor:
 
 def pieces(costs: Tensor, budget: float) -> tuple[Tensor, ...]:
     """Consecutive groups of positions, each of which costs about `budget` at most."""
+    if costs.sum() < budget:
+        return (torch.arange(len(costs), device=costs.device),)
     sizes = (costs.double().cumsum(0) // budget).unique_consecutive(return_counts=True)[1]
     return torch.arange(len(costs), device=costs.device).split(sizes.tolist() or [0])

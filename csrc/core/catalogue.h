@@ -3,7 +3,8 @@
 // catalogue: [items / 32][features + 1][32], the bias last, padded to 128 items with a bias of −∞.
 // No item from block 4·i on scores above  centre's score + ceiling[i][0] + excess·ceiling[i][1],  where the
 // excess is how far ‖(vector − typical)·spread‖ goes beyond 1; see cfrec_fast/ops/catalogue.py. The scan
-// leaves a user when that cannot beat their list.
+// leaves a user when that cannot beat their list. With a network, a further row after the bias says how far
+// its share can rise above the centre's, and it runs only for the items that may then enter the list.
 //
 // A team is one group, which owns some users and their sorted lists.
 #pragma once
@@ -53,7 +54,7 @@ struct TopItems {
 
   struct Work {
     float* threshold;  // each user's k-th best score so far
-    float *centre_score, *excess;
+    float *centre_score, *centre_share, *excess;
     Matrix vectors, lifted;  // a user per row
     Matrix direct;           // a tile's scores before the network's share
     int32_t* owner;          // of each of those rows
@@ -65,6 +66,7 @@ struct TopItems {
 
   CF_ANYWHERE Work plan(Scratch& scratch, int) const {
     return {scratch.take(kUsers + kLanes),
+            scratch.take(kUsers + kLanes),
             scratch.take(kUsers + kLanes),
             scratch.take(kUsers + kLanes),
             Matrix{scratch.take(kUsers * head.size + kLanes), head.size},
@@ -122,7 +124,7 @@ struct TopItems {
   }
 
   CF_INLINE auto strip_at(int place) const {
-    const int block_size = (head.features() + 1) * kBlock;
+    const int block_size = (head.features() + 1 + (head.first > 0)) * kBlock;
     const float* start = catalogue + int64_t(place / kBlock) * block_size + place % kBlock;
     const int step = kLanes == kBlock ? block_size : kLanes;
     return [=](int feature) CF_LAMBDA { return Strip::read(start + feature * kBlock, step); };
@@ -134,7 +136,10 @@ struct TopItems {
                                    [&](int i) CF_LAMBDA { return at_centre(head.first + i); });
     if (head.first) {
       const auto input = [&](int h) CF_LAMBDA { return at_centre(h) + Single::all(work.lifted[user][h]); };
-      total = total + head.network.forward<Single, false>(head.weights, input, work.hidden);
+      const Single share = head.network.forward<Single, false>(head.weights, input, work.hidden);
+      const Lanes rounding = kRounding * (magnitude(share.at[0]) + magnitude(total.at[0]));
+      put_once(work.centre_share + user, lane_value(share.at[0] + rounding, 0));
+      total = total + share;
     }
     const float score = lane_value(total.at[0], 0);
     Lanes squares{};
@@ -188,7 +193,11 @@ struct TopItems {
     uint32_t waiting = 0;
     CF_UNROLL
     for (int t = 0; t < kTile; ++t) {
-      if (t >= taken || !(head.first || may_enter(work, own[t], sums[t]))) continue;
+      if (t >= taken) continue;
+      const Strip highest =
+          !head.first ? sums[t]
+                      : sums[t] + feature(head.features() + 1) + Strip::all(work.centre_share[own[t]]);
+      if (!may_enter(work, own[t], highest)) continue;
       sums[t].write(work.direct[t]), put_once(work.owner + t, own[t]);
       waiting |= 1u << t;
     }

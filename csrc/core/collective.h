@@ -37,6 +37,12 @@ CF_INLINE Lanes before(int first, int end, Lanes x, float otherwise = 0.f) {
   return positions(0) < float(end - first) ? x : splat(otherwise);
 }
 
+// Lanes r... of an array without padding, whose last number fills those past its end.
+CF_INLINE Lanes read_up_to(const float* from, int r, int count) {
+  if (r + kLanes <= count) return load(from + r);
+  return per_lane([&](int lane) CF_LAMBDA { return from[least(r + lane, count - 1)]; });
+}
+
 // body(i) for i < count, one thread each.
 template <class Body>
 CF_INLINE void each(Team team, int count, Body body) {

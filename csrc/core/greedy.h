@@ -49,9 +49,7 @@ struct GreedySearch {
     if (items < 2) return answers.put(team, user, kNoCandidates);
     if (work.count == 0) return answers.put(team, user, kNoHistory);
     const int entries = items * work.count;
-    const auto finite_entries = [&](int r) CF_LAMBDA {
-      return per_lane([&](int lane) CF_LAMBDA { return own[least(r + lane, entries - 1)]; }) * 0.f;
-    };
+    const auto finite_entries = [&](int r) CF_LAMBDA { return read_up_to(own, r, entries) * 0.f; };
     if (!is_finite(sum(team, entries, finite_entries))) return answers.put(team, user, kFailed);
     answers.put(team, user, kNone);
     answers.mark_removable(team, work.open, begin[user], work.count);
@@ -97,6 +95,7 @@ struct GreedySearch {
         const Best taken = take_best(team, work, size);
         if (!(taken.value > 0.f)) break;
         lead += taken.value;
+        if (lead + 1.001f * (limit - size) * taken.value < 0.f) break;  // later gains are no larger
         if (lead <= 0.f) continue;
         if (size < limit || lead > best_lead) {
           answers.put(team, user, kFound, work.chosen, size, c, lead);

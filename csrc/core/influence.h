@@ -4,11 +4,12 @@
 //
 // Scope `user` has shift λ, and no decay or offset. Scope `pair` has a shift per item, and ItemTerm's offset.
 // Fewer rows than dimensions give a smaller and better conditioned system: J(JᵀJ + sI)⁻¹ = (JJᵀ + sI)⁻¹J.
-// Items share a factor of A = JᵀWJ + s·I where they can, and are then solved side by side, by the series
-// (A + δ·I)⁻¹ = Σₘ (−δ·A⁻¹)ᵐ A⁻¹.
+// A small system is solved for all items at once, an item to a lane. In a larger one, items share a factor of
+// A = JᵀWJ + s·I where they can, by the series (A + δ·I)⁻¹ = Σₘ (−δ·A⁻¹)ᵐ A⁻¹.
 #pragma once
 
 #include "core/conjugate_gradient.h"
+#include "core/shifted_systems.h"
 
 namespace cfrec::CFREC_LEVEL {
 
@@ -20,8 +21,7 @@ struct Influence {
   static constexpr int kLargestFactor = 520;
   // Beyond these, among the rows and among the dimensions, float32 factors may lose the fourth digit.
   static constexpr float kWellConditioned = 10000.f, kMostCancelled = 4000.f;
-  // A smaller system is factored again sooner than its series converges.
-  static constexpr int kWorthSharing = 32, kMostTerms = 5;
+  static constexpr int kMostTerms = 5;
 
   Problem problem;
   const int32_t* items;  // [users][k]; negative past a user's last
@@ -51,18 +51,20 @@ struct Influence {
   }
 
   struct Work {
-    float *shifts, *open;      // by item
-    Matrix right, step, term;  // these and by_row have a row for each group
+    float *shifts, *open, *along_vector;  // by item
+    Matrix right, step, term;             // these and by_row have a row for each group
     Cholesky factor;
     Matrix by_row;
     Rows rows;
     Matrix gram;
+    ShiftedSystems systems;
     ConjugateGradient gradient;
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
     const int size = problem.head.size, rows = length * problem.per, groups = scratch.groups();
     const int dense = least(unknowns(rows), int(kLargestFactor));
     return {scratch.take(k),
+            scratch.take(k),
             scratch.take(k),
             scratch.matrix(groups, size),
             scratch.matrix(groups, size),
@@ -71,6 +73,7 @@ struct Influence {
             scratch.matrix(groups, rows),
             Rows(scratch, problem, rows, k),
             scratch.matrix(dense, dense),
+            ShiftedSystems(scratch, dense, 1),
             ConjugateGradient(scratch, size, rows)};
   }
 
@@ -88,6 +91,8 @@ struct Influence {
     agree(team, work.gradient.among_rows, among_rows(rows.count));
     if (work.gradient.among_rows) to_rows(team, rows, rows.vector, rows.target);  // the targets have served
     const float trace = factors ? build_system(team, work) : 0.f;
+    const bool small = unknowns(rows.count) <= ShiftedSystems::kLargest;
+    for (int first = 0; small && first < k; first += kLanes) solve_together(team, work, trace, user, first);
 
     for (int turn = -1; turn < k; ++turn) {
       const int lead = turn < 0 ? central_item(work) : turn;
@@ -96,7 +101,7 @@ struct Influence {
       const Factored factored{centre, trace,
                               factors ? work.factor.factor(team, work.gram, centre) : kInfinity};
       const float smallest_pivot = trace / factored.condition;
-      const float reach = !factors ? kInfinity : work.factor.size < kWorthSharing ? 0.f : smallest_pivot;
+      const float reach = !factors ? kInfinity : small ? 0.f : smallest_pivot;
       each_group(team, k, [&](int c) CF_LAMBDA {
         const float apart = c == lead ? 0.f : work.shifts[c] - centre;
         if (work.open[c] == 0.f || (c != lead && !(most(apart, -apart) <= reach))) return;
@@ -149,13 +154,49 @@ struct Influence {
     return central;
   }
 
+  // Writes the influence on the items from `first` on, one for each lane, unless float32 is too coarse for
+  // it.
+  CF_INLINE void solve_together(Team team, const Work& work, float trace, int64_t user, int first) const {
+    const Rows& rows = work.rows;
+    const bool dual = work.gradient.among_rows;
+    const int size = problem.head.size, unknowns = work.systems.size;
+    const Matrix right = rows.columns.jacobian().from(0, rows.first_extra() + first);
+    const Matrix x = work.systems.solution(0);
+    each_group(team, 1, [&](int) CF_LAMBDA {
+      const Lanes own = before(first, k, load(work.shifts + first), 1.f);
+      if (dual) multiply(rows.columns.jacobian(), nullptr, size, unknowns, right, x);
+      const Lanes condition = work.systems.solve(0, work.gram, own, dual ? x : right);
+      Lanes square{}, along_right{};
+      for (int i = 0; !dual && i < size; ++i)
+        square += load(x[i]) * load(x[i]), along_right += load(x[i]) * load(right[i]);
+      const Lanes open = dual ? Lanes{} : cancels(trace, own, square, along_right);
+      store(work.open + first, condition < (dual ? kWellConditioned : kInfinity) ? open : splat(1.f));
+      const Lanes along = combine(dual ? rows.target : rows.vector, unknowns, x, 0);
+      store(work.along_vector + first, dual ? (combine(rows.vector, size, right, 0) - along) / own : along);
+    });
+    each_group(team, least(int(kLanes), k - first), [&](int lane) CF_LAMBDA {
+      if (work.open[first + lane] != 0.f) return;
+      const Team group = team.own_group();
+      float *by_row = work.by_row[team.group()], *own = dual ? by_row : work.step[team.group()];
+      each(group, unknowns, [&](int i) CF_LAMBDA { own[i] = x[i][lane]; });
+      if (!dual) to_rows(group, rows, own, by_row);
+      put(group, rows, by_row, work.along_vector[first + lane], user, first + lane);
+    });
+  }
+
+  // 1 where x is huge in directions which J cancels, else 0. A tiny shift alone does no harm.
+  template <class X>
+  CF_INLINE static X cancels(float trace, X shift, X square, X along_right) {
+    return trace * square < kMostCancelled * (along_right - shift * square) ? X{} : X{} + 1.f;
+  }
+
   // Writes the influence on item c, whose shift is `apart` from the factor's. False if it needs its own
   // factor.
   CF_INLINE bool solve_item(Team team, int group, const Work& work, Factored factored, float apart,
                             int64_t user, int c) const {
     const Rows& rows = work.rows;
     const bool dual = work.gradient.among_rows;
-    const int size = problem.head.size, length = problem.length[user];
+    const int size = problem.head.size;
     float *right = work.right[group], *by_row = work.by_row[group], *x = dual ? by_row : work.step[group];
     const Matrix column = rows.columns.jacobian().from(0, rows.first_extra() + c);
     each(team, size, [&](int i) CF_LAMBDA { work.step[group][i] = right[i] = *column[i]; });
@@ -163,11 +204,8 @@ struct Influence {
     bool direct = factored.condition < (dual ? kWellConditioned : kInfinity);
     if (direct && dual) to_rows(team, rows, right, x);
     if (direct) work.factor.solve(team, x);
-    if (direct && !dual) {
-      // A tiny shift alone does no harm; an x that is huge in directions which J cancels does.
-      const float square = dot(x, x, size);
-      direct = factored.trace * square < kMostCancelled * (dot(x, right, size) - factored.shift * square);
-    }
+    if (direct && !dual)
+      direct = !cancels(factored.trace, factored.shift, dot(x, x, size), dot(x, right, size));
     float along_vector;  // pᵀx or, among the rows, first (J·p)ᵀ(J·x)
     if (direct) {
       if (apart != 0.f && !add_series(team, work.factor, apart, x, work.term[group])) return false;
@@ -177,7 +215,14 @@ struct Influence {
       along_vector = solve_iteratively(team, group, work, work.shifts[c], is_finite(factored.condition));
     }
     if (dual) along_vector = (dot(rows.vector, right, size) - along_vector) / work.shifts[c];
+    put(team, rows, by_row, along_vector, user, c);
+    return true;
+  }
 
+  // From J·x and pᵀx.
+  CF_INLINE void put(Team team, const Rows& rows, float* by_row, float along_vector, int64_t user,
+                     int c) const {
+    const int length = problem.length[user];
     const float common = decay_rate * along_vector + (offset ? offset[user * k + c] : 0.f);
     float* out = influence + start[user] * k + int64_t(c) * length;
     each_lanes(team, rows.count,
@@ -187,7 +232,6 @@ struct Influence {
     } else {
       each(team, length, [&](int j) CF_LAMBDA { out[j] = -(problem.owned_sum(by_row, j) + common); });
     }
-    return true;
   }
 
   // x ← (I + apart·A⁻¹)⁻¹x. False if the series converges too slowly.

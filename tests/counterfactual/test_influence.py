@@ -1,11 +1,21 @@
 """Jacobians, Hessian solves and per-interaction influence, against the oracle."""
 
+import numpy as np
 import pytest
 import torch
 
 import cfrec_fast as cf
 from oracle import KINK_BAND, Oracle
-from oracle_cases import SHAPES, Shape, influence_error, model_of, random_data, random_weights, relative_error
+from oracle_cases import (
+    SHAPES,
+    Shape,
+    influence_error,
+    model_of,
+    random_data,
+    random_model,
+    random_weights,
+    relative_error,
+)
 
 SCOPES = ["pair", "user"]
 
@@ -38,3 +48,11 @@ def test_slope_on_a_kink(z, backend):
     items = oracle.top(0, 3)[0].tolist()
     actual = cf.Explainer(model, "accent", device=backend).influence(0, items)
     assert relative_error(actual, oracle.influence(0, items)) < 1e-4
+
+
+@pytest.mark.parametrize("shape", [Shape(7), Shape(40), Shape(5, (6, 3))], ids=str)
+def test_more_items_than_lanes(shape, backend):
+    explainer = cf.Explainer(random_model(shape), "accent", device=backend)
+    for user in (3, 6):
+        alone = [explainer.influence(user, [item])[0] for item in range(37)]
+        np.testing.assert_allclose(explainer.influence(user, range(37)), alone, rtol=1e-3, atol=2e-6)

@@ -25,9 +25,9 @@ def test_scores_and_top_items(shape, backend):
         assert why[user].item == expected_items[0]
 
 
-@pytest.mark.parametrize("hidden", [None, (6, 3)])
+@pytest.mark.parametrize("hidden", [None, (6, 3), (1,)])
 def test_many_users_and_items(hidden, backend):
-    """More of both than any tile holds."""
+    """More of both than any tile holds. For a single unit, the bound that spares the network is tight."""
     shape = Shape(5, hidden, lengths=tuple(range(0, 600, 2)), items=5_003)
     model = random_model(shape)
     oracle = Oracle.of(model)

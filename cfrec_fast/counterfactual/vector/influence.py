@@ -1,6 +1,5 @@
 """Gradient influence (paper, 4.2.1): an item's score minus its estimated score without one interaction."""
 
-import math
 from functools import cached_property
 from threading import Lock
 
@@ -14,10 +13,10 @@ from cfrec_fast.models.factor.users import VectorBatch
 from cfrec_fast.ops import native
 from cfrec_fast.ops.kernels import round_up
 from cfrec_fast.ops.problems import Problems
-from cfrec_fast.ops.spans import Spans
+from cfrec_fast.ops.signature import call
+from cfrec_fast.ops.spans import Spans, ascending
 
-_ANCHOR_RATIO = 1.2
-_LEVELS = 2048  # more powers of that ratio than float32 holds
+_LONGEST = 1 << 14  # longer histories are left out of order, which only costs time
 
 
 def solve_influence(
@@ -25,8 +24,9 @@ def solve_influence(
 ) -> Tensor:
     influence, done = problems.vectors.new_empty(problems.spans.total * items.shape[1]), 0
     for which, part, slots in problems.natively(items):
-        torch.ops.cfrec.influence(
-            **part.arguments,
+        call(
+            "influence",
+            part.arguments,
             start=Spans.packed(part.spans.length).begin + done,
             items=slots,
             shift=None if shift is None else shift[which],
@@ -70,42 +70,35 @@ class PairInfluence:
 
     def __call__(self, users: VectorBatch, items: Tensor) -> Tensor:
         problems, known = users.problems, items.clamp(min=0).long()
-        rows = (problems.spans.length[:, None] + self.items.spans.length[known]).clamp(min=1)
-        shift = rows.float() * (self.half_decay + tuning.PAIR_DAMPING / 2)
-        partners = users.rows.int().repeat_interleave(items.shape[1])
+        lengths = problems.spans.length.unsqueeze(1)
+        rows = self.items.spans.length.take(known).add_(lengths).clamp_(min=1)
+        shift = rows.float().mul_(self.half_decay + tuning.PAIR_DAMPING / 2)
+        order = ascending(lengths.clamp(max=_LONGEST - 1).add(known, alpha=_LONGEST).view(-1))
+        partners = users.rows.take(order // items.shape[1]).int()
         with self.lock:
-            terms = self._item_terms(known.flatten(), partners, shift.flatten())
-        return solve_influence(
-            problems, items, self.half_decay, shift, self.half_decay * terms.view_as(shift)
-        )
+            terms = self._item_terms(known.take(order), partners, shift.take(order))
+        offset = torch.empty_like(shift).put_(order, terms.mul_(self.half_decay))
+        return solve_influence(problems, items, self.half_decay, shift, offset)
 
     def _item_terms(self, items: Tensor, partners: Tensor, shift: Tensor) -> Tensor:
-        """An item's pairs whose shifts round to the same anchor share a system; see csrc/core/item_term.h."""
-        (vectors, grams), terms = self.store, torch.empty_like(shift)
-        levels = (shift.double().log() / math.log(_ANCHOR_RATIO)).round_().long() + _LEVELS // 2
-        keys, order = (items * _LEVELS + levels).sort()
-        systems, counts = keys.unique_consecutive(return_counts=True)
-        needed, systems_each = (systems // _LEVELS).unique_consecutive(return_counts=True)
-        done = first = 0
-        for piece, each in zip(needed.split(len(grams)), systems_each.split(len(grams)), strict=True):
-            if len(piece) == 0:
-                break
+        """For pairs in order of item, and then of shift; see csrc/core/item_term.h."""
+        (vectors, grams), terms, done = self.store, torch.empty_like(shift), 0
+        needed, counts = items.unique_consecutive(return_counts=True)
+        for first in range(0, len(needed), len(grams)):
+            piece, runs = needed[first : first + len(grams)], Spans.packed(counts[first : first + len(grams)])
             self._keep(piece)
-            own = slice(done, done := done + int(each.sum()))
-            runs = Spans.packed(counts[own])
-            pairs = order[first : (first := first + runs.total)]
+            pairs = slice(done, done := done + runs.total)
             head, partner = self.items.pair_head(items[pairs], partners[pairs])
-            found = shift.new_empty(len(pairs))
-            torch.ops.cfrec.item_term(
-                **head.arguments,
-                **runs.arguments,
+            call(
+                "item_term",
+                head.arguments,
+                runs.arguments,
                 vectors=vectors,
                 grams=grams,
-                owner=self.slot_of_item[systems[own] // _LEVELS],
-                anchor=(_ANCHOR_RATIO ** (systems[own] % _LEVELS - _LEVELS // 2).double()).float(),
+                owner=self.slot_of_item.take(piece),
                 partner=partner,
-                shift=shift[pairs],
-                terms=found,
+                shift=shift[pairs].clone(),  # a GPU wants both aligned
+                terms=(found := shift.new_empty(runs.total)),
             )
             terms[pairs] = found
         return terms

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from cfrec_fast import limits
 from cfrec_fast.explain.question import Outcome, Question, item_in_slot
 from cfrec_fast.ops.answers import Answers
+from cfrec_fast.ops.signature import call
 from cfrec_fast.ops.spans import Spans
 from cfrec_fast.ops.status import Status
 
@@ -17,17 +17,19 @@ SEARCHES = ("greedy", "iterative")
 def greedy_search(
     iterative: bool, question: Question, items: Tensor, scores: Tensor, influence: Tensor, max_size: int
 ) -> Outcome:
-    spans = question.users.spans
-    answers = Answers.empty(spans, limits.LIMITS["history"])  # unbounded, to tell when the bound is the cause
-    torch.ops.cfrec.greedy_search(
-        **spans.arguments,
-        **answers.arguments,
+    spans, longest = question.users.spans, limits.LIMITS["history"]
+    answers = Answers.unwritten(spans, longest)  # unbounded, to tell when the bound is the cause
+    call(
+        "greedy_search",
+        spans.arguments,
+        answers.arguments,
         scores=scores,
         influence=influence,
         start=Spans.packed(spans.length).begin,
         removable=question.removable,
         iterative=iterative,
     )
-    answers = replace(answers, max_size=max_size)
-    answers.withdraw(answers.size > max_size, Status.at_limit)
+    if max_size < longest:
+        answers = replace(answers, max_size=max_size)
+        answers.withdraw(answers.size > max_size, Status.at_limit)
     return Outcome(items[:, 0], item_in_slot(items, answers), answers)

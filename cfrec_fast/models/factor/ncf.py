@@ -25,7 +25,7 @@ from cfrec_fast.models.factor.ncf_pruning import live_part
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import Scale
 from cfrec_fast.models.rows import Rows, Side
-from cfrec_fast.ops.head import Head, pad
+from cfrec_fast.ops.head import Head, side_by_side
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.ncf_batches import Batches
 from cfrec_fast.ops.ncf_training import Trainer
@@ -155,7 +155,7 @@ class NCF(FactorModel):
             ],
             output=output,
         )
-        vectors = torch.cat([pad(weights[f"{own}_gmf"], 4), pad(weights[f"{own}_mlp"], 4)], 1)
+        vectors = side_by_side(weights[f"{own}_gmf"], weights[f"{own}_mlp"])
         penalty = len(self.data) * (self.embedding_decay or 0.0) / 2
         return Problems(vectors, side.spans, head, Loss(side.others, side.values, penalty))
 
