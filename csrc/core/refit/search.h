@@ -98,6 +98,9 @@ struct RefitSearch {
   static constexpr int kPatience = 3;
   // Pruning ends after this many interactions turned out to be needed.
   static constexpr int kFailedReturns = 3;
+  // With a set in hand, a goal is given up if its best removal, this much stronger and repeated up to the
+  // limit, would fall short. That changed no set of MF on four data sets; 1 changed up to 1.3%.
+  static constexpr float kHope = 1.5f;
   static constexpr float kNeeded = -1.f;  // their mark in `open`
 
   CF_INLINE void start_over(Team team, Work& work) const {
@@ -107,9 +110,9 @@ struct RefitSearch {
                [&](int j) CF_LAMBDA { store(work.open + j, load(work.removable + j)); });
   }
 
-  CF_FUNCTION bool remove_next(Team team, Work& work, const Goal& goal) const {
+  CF_FUNCTION bool remove_next(Team team, Work& work, const Goal& goal, float least_gain = 0.f) const {
     const Best next = work.estimate.best_removal(team, goal, work.open);
-    if (!(next.value > 0.f)) return false;
+    if (!(next.value > least_gain)) return false;
     work.estimate.toggle(team, next.position, 1.f);
     once(team, [&]() CF_LAMBDA { work.open[next.position] = 0.f, work.chosen[work.size] = next.position; });
     agree(team, work.size, work.size + 1);
@@ -159,7 +162,8 @@ struct RefitSearch {
   // Removes interactions until the set is worth judging. False if it never is.
   CF_INLINE bool grow(Team team, Work& work, const Goal& goal, int limit) const {
     for (const int judged = work.size; work.size < limit;) {
-      const bool stuck = !remove_next(team, work, goal);
+      const float lacking = kExact && work.best.accepted() ? -work.estimate.guess(team, goal).surplus : 0.f;
+      const bool stuck = !remove_next(team, work, goal, most(lacking, 0.f) / (kHope * (limit - work.size)));
       if (work.size == judged) return false;
       if constexpr (kExact) return true;
       const bool close = work.estimate.guess(team, goal).surplus > -work.estimate.margin.base;
