@@ -109,10 +109,13 @@ struct Leverage : BlockKernel {
     const auto finish = [&](int done) CF_LAMBDA {
       const Matrix jacobian = rows.columns.jacobian();
       const int32_t* to = destination + problem.begin[index] * problem.per + done;
-      pinned += sum(team, rows.count, [&](int r) CF_LAMBDA {
+      work.block.whiten(team, jacobian, jacobian, rows.count, [&](int r, Lanes leverage) CF_LAMBDA {
         for (int i = r; Team::kSerial && i < least(r + kLanes, rows.count); ++i)
           prefetch(item_leverage + to[i]);
-        const Lanes leverage = work.block.whiten(jacobian, jacobian, r);
+        store(rows.slope + r, leverage);
+      });
+      pinned += sum(team, rows.count, [&](int r) CF_LAMBDA {
+        const Lanes leverage = load(rows.slope + r);
         const Lanes share = load(rows.bend + r) * leverage;
         store(rows.slope + r, leverage / larger(1.f - share, splat(1e-3f)));
         return share;

@@ -241,8 +241,8 @@ struct TopItems {
         const int32_t place = first + lowest_bit(waiting);
         const Lanes score = splat(lane_value(strip.at[i], place - first));
         for (int r = whole_lanes(k) - kLanes; r >= 0; r -= kLanes) {
-          const Lanes here = load(best + r), ahead = load(best + r - 1);
-          const Lanes place_here = load(places + r), place_ahead = load(places + r - 1);
+          const Lanes here = load(best + r), ahead = load_one_back(best + r);
+          const Lanes place_here = load(places + r), place_ahead = load_one_back(places + r);
           sync_lanes();
           store(best + r, here >= score ? here : ahead >= score ? score : ahead);
           store(places + r, here >= score ? place_here : ahead >= score ? splat(place) : place_ahead);

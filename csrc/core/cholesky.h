@@ -12,10 +12,10 @@ struct alignas(16) DiagonalBlock {
   // x ← U⁻ᵀx
   template <class T>
   CF_INLINE void forward(T (&x)[4]) const {
-    x[0] = x[0] * scale[0];
-    x[1] = (x[1] - u01 * x[0]) * scale[1];
-    x[2] = (x[2] - u02 * x[0] - u12 * x[1]) * scale[2];
-    x[3] = (x[3] - u03 * x[0] - u13 * x[1] - u23 * x[2]) * scale[3];
+    x[0] = scale[0] * x[0];
+    x[1] = scale[1] * (x[1] - u01 * x[0]);
+    x[2] = scale[2] * (x[2] - u02 * x[0] - u12 * x[1]);
+    x[3] = scale[3] * (x[3] - u03 * x[0] - u13 * x[1] - u23 * x[2]);
   }
   // x ← U⁻¹x
   CF_INLINE void backward(float (&x)[4]) const {
@@ -41,9 +41,14 @@ struct Cholesky {
   // a rough condition number, which is not finite if the factorisation broke down.
   CF_INLINE float factor(Team team, Matrix a, float shift) const { return factor(*this, team, a, shift); }
 
-  // One group's lanes of out ← U⁻ᵀx, where A is the identity. Returns the squared length of each column.
-  CF_INLINE Lanes whiten(Matrix x, Matrix out, int r) const {
-    return whiten(*this, x.from(0, r), out.from(0, r));
+  // out ← U⁻ᵀx, where A is the identity, and put(r, the squared lengths of the columns from r on).
+  template <class Put>
+  CF_INLINE void whiten(Team team, Matrix x, Matrix out, int columns, Put put) const {
+    each_pack(team, columns, [&](int r, auto zero) CF_LAMBDA {
+      const auto lengths = whiten(*this, x.from(0, r), out.from(0, r), zero);
+      CF_UNROLL
+      for (int i = 0; i < zero.kSize; ++i) put(r + i * kLanes, lengths.at[i]);
+    });
   }
 
   // x ← U⁻ᵀx
@@ -87,7 +92,7 @@ struct Cholesky {
   CF_INLINE void invert(Team team, Matrix out, Matrix spare) const {
     each_lanes(team, size, [&](int r) CF_LAMBDA {
       for (int k = 0; k < size; ++k) store(spare[k] + r, positions(r) == float(k) ? splat(1.f) : Lanes{});
-      whiten(spare, spare, r);
+      whiten(*this, spare.from(0, r), spare.from(0, r), Single());
     });
     each_lanes(team, size, [&](int r) CF_LAMBDA {
       multiply(spare, nullptr, size, size, spare.from(0, r), out.from(0, r));
@@ -107,26 +112,25 @@ struct Cholesky {
     }
   }
 
-  CF_APART static Lanes whiten(Cholesky self, Matrix x, Matrix out) {
+  template <class X>
+  CF_APART static X whiten(Cholesky self, Matrix x, Matrix out, X length) {
     const Matrix u = self.u;
-    Lanes length{};
-    each_tile<Single>(self.size, [&](int k, auto tile) CF_LAMBDA {
+    each_tile<X>(self.size, [&](int k, auto tile) CF_LAMBDA {
       constexpr int kTile = decltype(tile)::value;
-      Single known[kTile] = {};
-      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return Single::read(out[i]); });
+      X known[kTile] = {};
+      accumulate(known, u[0] + k, u.stride, k, [&](int i) CF_LAMBDA { return X::read(out[i]); });
       CF_UNROLL
       for (int b = 0; b < kTile; b += 4) {
-        Lanes z[4];
+        X z[4];
         CF_UNROLL
-        for (int t = 0; t < 4; ++t) z[t] = load(x[k + b + t]) - known[b + t].at[0];
+        for (int t = 0; t < 4; ++t) z[t] = X::read(x[k + b + t]) - known[b + t];
         self.blocks[(k + b) / 4].forward(z);
         CF_UNROLL
         for (int t = 0; t < 4; ++t) {
-          store(out[k + b + t], z[t]);
-          length += z[t] * z[t];
+          z[t].write(out[k + b + t]);
+          length = length + z[t] * z[t];
           CF_UNROLL
-          for (int later = b + 4; later < kTile; ++later)
-            known[later].at[0] += u[k + b + t][k + later] * z[t];
+          for (int later = b + 4; later < kTile; ++later) known[later].add(u[k + b + t][k + later], z[t]);
         }
       }
     });

@@ -22,6 +22,18 @@ CF_INLINE void each_tile(int count, Body body) {
   if (first < count) body(first, Constant<4>());
 }
 
+// body(r, Pack) covers `count` columns. A CPU takes several groups of lanes at a time, which share each
+// weight that is loaded. On a GPU they go to different warps.
+template <class Body>
+CF_INLINE void each_pack(Team team, int count, Body body) {
+  constexpr int kWide = Team::kSerial ? kPack : 1;
+  int done = 0;
+  if constexpr (kWide > 1) {
+    for (; done + (kWide - 1) * kLanes < count; done += kWide * kLanes) body(done, Pack<kWide>());
+  }
+  each_lanes(team, count - done, [&](int r) CF_LAMBDA { body(done + r, Single()); });
+}
+
 // sums[t] += Σₖ weights[k][t] · input(k)
 template <class X, int kTile, class Input>
 CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, int count, Input input) {
@@ -135,12 +147,27 @@ CF_INLINE auto rows_of(Matrix x) {
 
 // The upper triangle of gram += X · diag(weight) · Xᵀ.
 CF_APART void add_gram(Team team, Matrix gram, Matrix x, int size, const float* weight, int columns) {
-  constexpr int kStretch = Team::kSerial ? 512 : 1 << 30;  // a CPU keeps this much of X in cache
-  for (int first = 0; first < columns; first += least(kStretch, columns)) {
+  if constexpr (Team::kSerial) {
+    // A CPU keeps a stretch of X in cache, and weighs each band of its rows once rather than for each tile.
+    constexpr int kStretch = 256, kHigh = OuterTile::kHigh;
+    alignas(64) float room[kHigh * kStretch];
+    const Matrix band{room, kStretch};
+    for (int first = 0, count; first < columns; first += count) {
+      count = least(kStretch, columns - first);
+      for (int top = 0; top < size; top += kHigh) {
+        for (int r = 0; r < count; r += kLanes) {
+          CF_UNROLL
+          for (int i = 0; i < kHigh; ++i)
+            store(band[i] + r, load(x[top + i] + first + r) * load(weight + first + r));
+        }
+        add_outer(team, gram.from(top, top), kHigh, size - top, Part::kWhole, count, rows_of(band),
+                  rows_of(x.from(top, first)));
+      }
+    }
+  } else {
     add_outer(
-        team, gram, size, size, Part::kUpper, least(kStretch, columns - first),
-        [&](auto read, int i, int r) CF_LAMBDA { return read(x[i] + first + r) * read(weight + first + r); },
-        rows_of(x.from(0, first)));
+        team, gram, size, size, Part::kUpper, columns,
+        [&](auto read, int i, int r) CF_LAMBDA { return read(x[i] + r) * read(weight + r); }, rows_of(x));
   }
 }
 

@@ -35,6 +35,13 @@ struct Pack {
   CF_INLINE Pack operator+(const Pack& x) const {
     return of([&](int i) CF_LAMBDA { return at[i] + x.at[i]; });
   }
+  CF_INLINE Pack operator-(const Pack& x) const {
+    return of([&](int i) CF_LAMBDA { return at[i] - x.at[i]; });
+  }
+  CF_INLINE Pack operator*(const Pack& x) const {
+    return of([&](int i) CF_LAMBDA { return at[i] * x.at[i]; });
+  }
+  CF_INLINE friend Pack operator*(float weight, const Pack& x) { return all(weight) * x; }
   CF_INLINE Pack relu() const {
     return of([&](int i) CF_LAMBDA { return larger(at[i], Lanes{}); });
   }

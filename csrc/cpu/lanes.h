@@ -122,20 +122,40 @@ CF_INLINE Lanes decay(Lanes x) {
   return series * Lanes((n + 127) << 23);
 }
 
-// Every other number of a followed by b. Sums and transposes are rounds of this.
-template <int kFirst, int... kLane>
-CF_INLINE Lanes alternate(Lanes a, Lanes b, std::integer_sequence<int, kLane...>) {
+// The numbers of a followed by b, in the order that place(lane) gives.
+template <class Place, int... kLane>
+CF_INLINE Lanes shuffled(Lanes a, Lanes b, Place, std::integer_sequence<int, kLane...>) {
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (2 * kLane + kFirst)...);
+  return __builtin_shufflevector(a, b, Place()(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Mask{(2 * kLane + kFirst)...});
+  return __builtin_shuffle(a, b, Mask{Place()(kLane)...});
 #endif
 }
+template <class Place>
+CF_INLINE Lanes shuffled(Lanes a, Lanes b, Place place) {
+  return shuffled(a, b, place, std::make_integer_sequence<int, kLanes>());
+}
 CF_INLINE Lanes evens(Lanes a, Lanes b) {
-  return alternate<0>(a, b, std::make_integer_sequence<int, kLanes>());
+  return shuffled(a, b, [](int lane) { return 2 * lane; });
 }
 CF_INLINE Lanes odds(Lanes a, Lanes b) {
-  return alternate<1>(a, b, std::make_integer_sequence<int, kLanes>());
+  return shuffled(a, b, [](int lane) { return 2 * lane + 1; });
+}
+
+// Sums and transposes are rounds of this, as kSpan halves from kLanes to 2. Two rounds take every other
+// number within each four, and the rest every other four, since those shuffles are the quickest.
+template <int kSpan, int kFirst>
+CF_INLINE Lanes alternate(Lanes a, Lanes b) {
+  return shuffled(a, b, [](int lane) {
+    const int four = lane / 4, within = lane % 4;
+    return 4 * kSpan > kLanes ? within / 2 * kLanes + 4 * four + within % 2 * 2 + kFirst
+                              : 4 * (2 * four + kFirst) + within;
+  });
+}
+
+// load(from − 1), without waiting for recent stores of whole lanes at `from` and before it.
+CF_INLINE Lanes load_one_back(const float* from) {
+  return shuffled(load(from - kLanes), load(from), [](int lane) { return kLanes - 1 + lane; });
 }
 
 template <int kCount, int kSpan = kLanes>
@@ -145,7 +165,7 @@ CF_INLINE void add_neighbours(Lanes* x) {
     CF_UNROLL
     for (int i = 0; i < kHalf; ++i) {
       const Lanes a = x[2 * i], b = x[kCount > 1 ? 2 * i + 1 : 0];
-      x[i] = evens(a, b) + odds(a, b);
+      x[i] = alternate<kSpan, 0>(a, b) + alternate<kSpan, 1>(a, b);
     }
     add_neighbours<kHalf, kSpan / 2>(x);
   }
@@ -162,9 +182,10 @@ CF_INLINE float lane_sum(Lanes x) {
   add_neighbours<1>(&x);
   return x[0];
 }
+template <int kSpan = kLanes>
 CF_INLINE float lane_max(Lanes x) {
-  CF_UNROLL
-  for (int span = kLanes; span > 1; span /= 2) x = larger(evens(x, x), odds(x, x));
+  if constexpr (kSpan > 1)
+    return lane_max<kSpan / 2>(larger(alternate<kSpan, 0>(x, x), alternate<kSpan, 1>(x, x)));
   return x[0];
 }
 
@@ -174,8 +195,8 @@ CF_INLINE void transpose(Lanes (&x)[kLanes]) {
     Lanes y[kLanes];
     CF_UNROLL
     for (int i = 0; i < kLanes / 2; ++i) {
-      y[i] = evens(x[2 * i], x[2 * i + 1]);
-      y[i + kLanes / 2] = odds(x[2 * i], x[2 * i + 1]);
+      y[i] = alternate<kSpan, 0>(x[2 * i], x[2 * i + 1]);
+      y[i + kLanes / 2] = alternate<kSpan, 1>(x[2 * i], x[2 * i + 1]);
     }
     CF_UNROLL
     for (int i = 0; i < kLanes; ++i) x[i] = y[i];

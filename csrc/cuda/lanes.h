@@ -29,6 +29,7 @@ using WideLanes = double;
 CF_INLINE int own_lane() { return threadIdx.x % kLanes; }
 CF_INLINE Lanes load(const float* from) { return from[own_lane()]; }
 CF_INLINE void store(float* to, Lanes x) { to[own_lane()] = x; }
+CF_INLINE Lanes load_one_back(const float* from) { return load(from - 1); }
 CF_INLINE Lanes load_flags(const uint8_t* from) { return from[own_lane()]; }
 CF_INLINE WideLanes load(const double* from) { return from[own_lane()]; }
 CF_INLINE void store(double* to, WideLanes x) { to[own_lane()] = x; }

@@ -43,8 +43,8 @@ struct LinearModel {
   // Call with the rows' start_value and weight set, and `factor` holding the system.
   CF_FUNCTION void begin(Team team, const Cholesky& factor, const Columns& source) {
     const Matrix jacobian = source.jacobian();
-    each_lanes(team, columns(), [&](int r) CF_LAMBDA {
-      store(start_leverage + r, factor.whiten(jacobian, z, r));
+    factor.whiten(team, jacobian, z, columns(), [&](int r, Lanes length) CF_LAMBDA {
+      store(start_leverage + r, length);
       if (r >= first_pool) store(start_value + r, load(source.score + r)), store(weight + r, splat(1.f));
     });
     rewind(team);
@@ -131,20 +131,26 @@ struct LinearModel {
   CF_APART static void pass_over_rows(LinearModel self, Team team, const float* gradient) {
     const bool is_due = self.due[0] > 0.f;
     const float* direction = is_due ? self.directions[self.updates - 1] : gradient;
-    each_lanes(team, self.rows, [&](int r) CF_LAMBDA {
-      Pack<2> sums[4] = {};
+    each_pack(team, self.rows, [&](int first, auto zero) CF_LAMBDA {
+      using X = decltype(zero);
+      X with_gradient[2] = {}, with_direction[2] = {};
       for (int k = 0; k < self.size; k += 4) {
-        const auto first = quad(gradient + k), second = quad(direction + k);
+        const auto one = quad(gradient + k), other = quad(direction + k);
         CF_UNROLL
         for (int i = 0; i < 4; ++i) {
-          const Lanes x = load(self.z[k + i] + r);
-          sums[i].at[0] += first[i] * x, sums[i].at[1] += second[i] * x;
+          const X x = X::read(self.z[k + i] + first);
+          with_gradient[i % 2].add(one[i], x), with_direction[i % 2].add(other[i], x);
         }
       }
-      const Pack<2> both = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-      if (is_due) self.update(r, both.at[1], self.due[1], self.strength[self.updates - 1]);
-      store(self.gains + r, both.at[0] * load(self.value + r) /
-                                larger(1.f - load(self.weight + r) * load(self.leverage + r), splat(kSlack)));
+      const X overlap = with_gradient[0] + with_gradient[1], coupling = with_direction[0] + with_direction[1];
+      CF_UNROLL
+      for (int i = 0; i < X::kSize; ++i) {
+        const int r = first + i * kLanes;
+        if (is_due) self.update(r, coupling.at[i], self.due[1], self.strength[self.updates - 1]);
+        store(self.gains + r,
+              overlap.at[i] * load(self.value + r) /
+                  larger(1.f - load(self.weight + r) * load(self.leverage + r), splat(kSlack)));
+      }
     });
     once(team, [&]() CF_LAMBDA { self.due[0] = 0.f; });
   }
