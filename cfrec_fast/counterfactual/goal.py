@@ -14,7 +14,7 @@ from cfrec_fast.ops.spans import Lists, places_among
 from cfrec_fast.ops.status import Status
 
 
-@dataclass(frozen=True)
+@dataclass
 class Goal:
     """One of three things, for each of a batch of users:
 

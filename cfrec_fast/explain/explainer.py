@@ -22,7 +22,7 @@ from cfrec_fast.explain.question import Outcome, Question, questions_of
 from cfrec_fast.explain.reasons import Liked, find_reasons
 from cfrec_fast.explain.reasons_table import reasons_table
 from cfrec_fast.explain.search import search as default_search
-from cfrec_fast.explain.table import Tabulator
+from cfrec_fast.explain.table import Answered, Tabulator
 from cfrec_fast.models import checks
 from cfrec_fast.models.audience import Audience
 from cfrec_fast.models.base import Model, Recommendations, trained
@@ -30,7 +30,6 @@ from cfrec_fast.models.rows import as_tensor
 from cfrec_fast.ops import native
 from cfrec_fast.ops.spans import Lists, pieces
 from cfrec_fast.results.columns import CLAIMS
-from cfrec_fast.results.drafts import as_table
 from cfrec_fast.results.explanations import Explanations
 from cfrec_fast.results.reasons import Reasons
 
@@ -66,7 +65,7 @@ class Explainer:
         confidence: float = tuning.CONFIDENCE,
         margin: float = 1.0,
     ) -> None:
-        self._tabulate = Tabulator(trained(model))
+        self._tabulator = Tabulator(trained(model))
         self.model = copy.copy(model)  # a later fit of the caller's model must not reach half of it
         parts = {"influence": influence, "search": search, "steps": steps, "max_size": max_size}
         self.arguments: dict[str, Any] = {
@@ -110,8 +109,15 @@ class Explainer:
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = ("method", "claim", "k", "max_size", "confidence", "margin", "steps")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        settings = {
+            "method": self.method,
+            "claim": self.claim,
+            "k": self.k,
+            "max_size": self.max_size,
+            "confidence": self.confidence,
+            "margin": self.margin,
+        }
+        return settings if self.steps is None else settings | {"steps": self.steps}
 
     def explain(
         self,
@@ -158,13 +164,13 @@ class Explainer:
                 if certify:
                     again = None if self._method.search else partial(self._answer, counterfactual)
                     outcome = certify_by_retraining(counterfactual, part, outcome, again)
-                draft = partial(self._tabulate, part, outcome, claim, audience.has_histories)
+                answered = Answered(self._tabulator, part, outcome, claim, audience.has_histories)
                 done += (count := len(part))
                 if strangers or count < total:
-                    parts.append((positions[own], as_table(draft())))
+                    parts.append((positions[own], answered.table()))
         progress.report("Explaining", total, total)
         return Explanations(
-            self._tabulate.joined(parts, audience, claim) if parts else draft,
+            self._tabulator.joined(parts, audience, claim) if parts else answered,
             data=self.model.data,
             settings=self.settings,
             candidates=audience.candidate_ids,

@@ -18,7 +18,7 @@ from cfrec_fast.ops.answers import Answers
 DEFAULT_TOP_N = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Question:
     """Why is the first item first; or why is `item` in the `top_n`; or why is `target` not first."""
 

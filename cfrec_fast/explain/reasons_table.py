@@ -11,8 +11,8 @@ from cfrec_fast.explain.table import unknown_users
 from cfrec_fast.models.audience import Audience
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.results import reasons as schema
+from cfrec_fast.results.arrays import plain
 from cfrec_fast.results.columns import with_columns
-from cfrec_fast.results.drafts import Plain
 
 
 def reasons_table(
@@ -92,7 +92,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def _arrow(values: np.ndarray, known: Tensor | None = None) -> pa.Array:
-    return Plain(values, None if known is None else _array(known)).to_arrow()
+    return plain(values, None if known is None else _array(known))
 
 
 def _lists(lengths: Tensor, values: pa.Array, known: Tensor | None = None) -> pa.Array:

@@ -25,7 +25,7 @@ from cfrec_fast.ops.kernels import (
     longs,
     round_up,
 )
-from cfrec_fast.ops.signature import Arguments, Rule, Sizes, call, define, fits
+from cfrec_fast.ops.signature import Arguments, Fit, Rule, Sizes, call, define
 from cfrec_fast.ops.spans import Lists, Spans
 
 TILE = 128
@@ -113,9 +113,9 @@ def _lists(name: str, least: int, below: str | int) -> tuple[Arguments, Rule]:
         length: longs("B", least=-(name == "allowed"), below=LARGEST_COUNT, optional=True),
     }
 
-    def holds(s: Sizes) -> bool:
+    def holds(s: Sizes) -> bool | Fit:
         missing = [s[each] is None for each in arguments]
-        return all(missing) or (not any(missing) and fits(s[begin], s[length], len(s[name])))
+        return all(missing) or (not any(missing) and Fit(begin, length, len(s[name])))
 
     return arguments, (holds, f"{begin} + {length} must stay within {name}")
 
@@ -207,7 +207,7 @@ define(
     },
     [
         *_SCORER_RULES,
-        (lambda s: fits(s["start"], s["length"], s["I"] // max(s["K"], 1)), "influence is too short"),
+        (lambda s: Fit("start", "length", s["I"] // max(s["K"], 1)), "influence is too short"),
     ],
 )
 define(

@@ -18,7 +18,7 @@ def _even_room(users: int, max_size: int, device: torch.device) -> Tensor:
     return torch.arange(users, device=device) * max_size
 
 
-@dataclass(frozen=True)
+@dataclass
 class Answers:
     """One per user. Each has room for its largest possible set, so that a later search can replace it."""
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import torch
 
-from cfrec_fast.ops.signature import Arguments, Array, Rule, Size, Sizes, define, fits
+from cfrec_fast.ops.signature import Arguments, Array, Fit, Rule, Size, Sizes, define, value_range
 
 LARGEST_COUNT = 2**24
 """The kernels keep positions in a history or in the catalogue as float32."""
@@ -77,7 +77,7 @@ SPANS: Arguments = {
     "length": longs("B", least=0, below=LARGEST_COUNT),
 }
 SPANS_RULE: Rule = (
-    lambda s: fits(s["begin"], s["length"], _interactions(s)),
+    lambda s: Fit("begin", "length", _interactions(s)),
     "begin + length must stay within the rows",
 )
 _PROBLEM: Arguments = {
@@ -117,7 +117,7 @@ _LEVERAGE_RULE: Rule = (
     lambda s: (
         s.get("L", s["R"]) == s["R"]
         if s.get("leverage_begin") is None
-        else fits(s["leverage_begin"], s["length"], s.get("L", 0) // s["per"])
+        else Fit("leverage_begin", "length", s.get("L", 0) // s["per"])
     ),
     "item_leverage must cover the rows",
 )
@@ -144,12 +144,12 @@ ANSWERS: Arguments = {
     "status": array(torch.int8, "B", written=True),
 }
 ANSWERS_RULE: Rule = (
-    lambda s: 0 < s["max_size"] <= LARGEST_COUNT and fits(s["room"], s["length"], s["A"], s["max_size"]),
+    lambda s: 0 < s["max_size"] <= LARGEST_COUNT and Fit("room", "length", s["A"], s["max_size"]),
     "max_size must be positive, and removed must have room for each set",
 )
 _START: Arguments = {"start": longs("B", least=0, below=2**62)}
 _START_RULE: Rule = (
-    lambda s: s["K"] > 0 and fits(s["start"], s["length"], s["I"] // s["K"]),
+    lambda s: s["K"] > 0 and Fit("start", "length", s["I"] // s["K"]),
     "influence is too short",
 )
 
@@ -188,7 +188,7 @@ define(
     [
         *_SCAN_RULES,
         (lambda s: s["M"] > 0, "features must have a row"),
-        (lambda s: fits(s["room"], s["size"], s["A"]), "removed must hold each set"),
+        (lambda s: Fit("room", "size", s["A"]), "removed must hold each set"),
     ],
     ragged=False,
 )
@@ -235,7 +235,10 @@ define(
                 and s["B"] % s["replicas"] == 0
                 and (
                     s["replicas"] == 1
-                    or (s["against"] is None and fits(s["rows"], torch.tensor(1), s["M"] // s["replicas"]))
+                    or (
+                        s["against"] is None
+                        and (not s["R"] or value_range(s["rows"])[1] < s["M"] // s["replicas"])
+                    )
                 )
             ),
             "vectors and features must hold a whole model for each replica",
@@ -324,7 +327,7 @@ define(
     "strongest",
     {**SPANS, **_START, "influence": floats("I"), **_CHOSEN, "removable": flags("R")},
     [
-        (lambda s: s["N"] > 0 and fits(s["start"], s["length"], s["I"] // s["N"]), "influence is too short"),
+        (lambda s: s["N"] > 0 and Fit("start", "length", s["I"] // s["N"]), "influence is too short"),
         (lambda s: s["removable"] is None or SPANS_RULE[0](s), SPANS_RULE[1]),
     ],
 )

@@ -135,17 +135,17 @@ def working_memory(device: torch.device) -> int:
     return (torch.cuda.mem_get_info(device)[0] + cached) // 4
 
 
+def _allocate(scratch: list[torch.Tensor], device: torch.device, size: int) -> int:
+    scratch.clear()
+    scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
+    return scratch[0].data_ptr()
+
+
 def run(kernel: str, values: dict[str, object], device: torch.device) -> None:
     """Call a kernel with checked arguments; see csrc/bindings/call.h."""
     if (stop := _stop.get()) and stop.is_set():
         raise KeyboardInterrupt
-    scratch: list[torch.Tensor] = []
-
-    def allocate(size: int) -> int:
-        scratch.clear()
-        scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
-        return scratch[0].data_ptr()
-
+    allocate = partial(_allocate, [], device)
     if device == _HOST:
         values["threads"] = _thread_limit.get() or torch.get_num_threads()
         _level.run(kernel, values, allocate)

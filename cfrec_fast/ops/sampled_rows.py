@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cfrec_fast.ops.kernels import SPANS, SPANS_RULE, floats, ints, longs
 from cfrec_fast.ops.problems import Problems
-from cfrec_fast.ops.signature import call, define, fits
+from cfrec_fast.ops.signature import Fit, call, define
 from cfrec_fast.ops.spans import Lists, Spans
 
 _SAMPLE = {**SPANS, "chance": floats("M"), "items": ints("R", least=0, below="M")}
@@ -21,7 +21,7 @@ define(
     },
     [
         SPANS_RULE,
-        (lambda s: s["start"] is None or fits(s["start"], s["count"], s["S"]), "sampled is too short"),
+        (lambda s: s["start"] is None or Fit("start", "count", s["S"]), "sampled is too short"),
     ],
     ragged=False,
 )
@@ -38,7 +38,7 @@ define(
     },
     [
         SPANS_RULE,
-        (lambda s: fits(s["start"], s["length"], s["L"]), "leverage is too short"),
+        (lambda s: Fit("start", "length", s["L"]), "leverage is too short"),
     ],
     ragged=False,
 )

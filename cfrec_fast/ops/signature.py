@@ -15,7 +15,8 @@ Sizes = dict[str, Any]
 """A call's arguments by name, together with the sizes that their shapes have bound."""
 Size = str | int | Callable[[Sizes], int]
 """A function here must not read floats or what a tensor holds: its result is remembered. A rule may."""
-Rule = tuple[Callable[[Sizes], bool], str]
+Rule = tuple[Callable[[Sizes], "bool | Fit"], str]
+"""One that gives a `Fit` is remembered too."""
 
 _LIBRARY = torch.library.Library("cfrec", "DEF")
 _KERNELS: dict[str, "_Kernel"] = {}
@@ -52,13 +53,30 @@ def value_range(tensor: torch.Tensor) -> tuple[int, int]:
     return known[1]
 
 
-def fits(start: torch.Tensor, length: torch.Tensor, total: int, most: int = 2**31 - 1) -> bool:
-    """Whether each start + min(length, most) is within `total`. The known ranges often settle it."""
-    if (end := _cpu.furthest(start, length, most)) is not None:
-        return end <= total
-    if not start.numel() or value_range(start)[1] + min(value_range(length)[1], most) <= total:
-        return True
-    return int((start + length.clamp(max=most)).max()) <= total
+class Fit(NamedTuple):
+    """Each start + min(length, most) is within `total`."""
+
+    start: str
+    length: str
+    total: int
+    most: int = 2**31 - 1
+
+    def holds(self, given: Sizes) -> bool:
+        start, length = given[self.start], given[self.length]
+        if not start.numel() or value_range(start)[1] + min(value_range(length)[1], self.most) <= self.total:
+            return True
+        return int((start + length.clamp(max=self.most)).max()) <= self.total
+
+
+class _Range(NamedTuple):
+    field: str
+    least: int
+    below: int
+
+    def holds(self, given: Sizes) -> bool:
+        field, least, below = self
+        low, high = value_range(given[field])
+        return least <= low and high < below
 
 
 def define(
@@ -96,8 +114,9 @@ class _Layout(NamedTuple):
 
     device: torch.device
     sizes: dict[str, int]
-    ranges: list[tuple[str, int, int]]
-    """An argument, its least allowed value, and the bound above."""
+    demands: list[_Range | Fit]
+    """On the tensors' contents."""
+    fit_errors: dict[Fit, str]
     rules: list[Rule]
     """Those that have to look at a tensor or a float each time."""
 
@@ -123,19 +142,25 @@ class _Kernel:
         self.layouts: dict[int, _Layout] = {}
 
     def run(self, given: dict[str, Any]) -> None:
-        layout = self.layouts.get(key := _cpu.layout(given))
-        if layout is None:
+        read, key = _cpu.read(given)
+        if (layout := self.layouts.get(key)) is None:
             if len(self.layouts) >= _REMEMBERED_LAYOUTS:
                 self.layouts.clear()
             layout = self.layouts[key] = self._checked_layout(given)
-        given |= layout.sizes
-        self._check_values(given, layout.ranges, layout.rules)
+        for demand in _cpu.doubtful(read, layout.demands):
+            if not demand.holds(given):
+                raise self._unmet(demand, given, layout)
+        sizes = given | layout.sizes if layout.rules else given
+        for holds, error in layout.rules:
+            if not holds(sizes):
+                raise InputError(f"{self.name}: {error}.")
+        values: dict[str, object] = {"read": read}
         if self.ragged:
             longest, order = given["length"], None
             if longest.shape[0] > 1:
                 longest = longest.index_select(0, order := ascending(-longest))
-            given["order"], given["longest"] = order, longest if longest.is_cpu else longest.cpu()
-        native.run(self.name, given, layout.device)
+            values["order"], values["longest"] = order, longest if longest.is_cpu else longest.cpu()
+        native.run(self.name, values, layout.device)
 
     def _checked_layout(self, given: dict[str, Any]) -> _Layout:
         arrays = {field: kind for field, kind in self.arrays.items() if given[field] is not None}
@@ -148,29 +173,29 @@ class _Kernel:
             for size, actual in zip(kind.shape, given[field].shape, strict=True):
                 if isinstance(size, str) and size not in given:
                     bound.setdefault(size, actual)
-        sizes, ranges = given | bound, []
+        sizes, layout = given | bound, _Layout(device, bound, [], {}, [])
         for field, kind in arrays.items():
             shape, actual = tuple(_resolve(size, sizes) for size in kind.shape), tuple(given[field].shape)
             if actual != shape:
                 raise InputError(f"{self.name}: {field} must have the shape {shape}, not {actual}.")
             if kind.least is not None and kind.below is not None and given[field].numel():
-                ranges.append((field, kind.least, _resolve(kind.below, sizes)))
-        self._check_values(sizes, ranges, [])
-        unsettled = []
-        for rule in self.rules:
-            self._check_values(watched := _Watched(sizes), [], [rule])
-            unsettled += [] if watched.is_settled else [rule]
-        return _Layout(device, bound, ranges, unsettled)
+                layout.demands.append(_Range(field, kind.least, _resolve(kind.below, sizes)))
+        for holds, error in self.rules:
+            if isinstance(verdict := holds(watched := _Watched(sizes)), Fit):
+                layout.demands.append(verdict)
+                layout.fit_errors[verdict] = error
+            elif not verdict:
+                raise InputError(f"{self.name}: {error}.")
+            elif not watched.is_settled:
+                layout.rules.append((holds, error))
+        return layout
 
-    def _check_values(self, sizes: Sizes, ranges: list[tuple[str, int, int]], rules: list[Rule]) -> None:
-        for field, least, below in _cpu.doubtful(sizes, ranges):
-            low, high = value_range(sizes[field])
-            if low < least or high >= below:
-                allowed = f"must lie from {least} to {below - 1}"
-                raise InputError(f"{self.name}: {field} {allowed}, but runs from {low} to {high}.")
-        for holds, demand in rules:
-            if not holds(sizes):
-                raise InputError(f"{self.name}: {demand}.")
+    def _unmet(self, demand: _Range | Fit, given: Sizes, layout: _Layout) -> InputError:
+        if isinstance(demand, Fit):
+            return InputError(f"{self.name}: {layout.fit_errors[demand]}.")
+        low, high = value_range(given[demand.field])
+        allowed = f"must lie from {demand.least} to {demand.below - 1}"
+        return InputError(f"{self.name}: {demand.field} {allowed}, but runs from {low} to {high}.")
 
 
 def _resolve(size: Size, sizes: Sizes) -> int:

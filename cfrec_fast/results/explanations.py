@@ -87,7 +87,10 @@ class Explanations(Results[Explanation]):
     def _spelled(self, rows: list[dict[str, Any]]) -> list[str]:
         if len(rows) > _QUICKER_ONE_BY_ONE or self._words is not None:
             return super()._spelled(rows)
-        return [sentence(row, Narrator(self.data)) for row in rows]
+        return list(map(self._spelled_alone, rows))
+
+    def _spelled_alone(self, row: dict[str, Any]) -> str:
+        return sentence(row, Narrator(self.data))
 
     @property
     def sizes(self) -> np.ndarray:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from dataclasses import fields
+from functools import cache, cached_property, partial
 from html import escape
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast, overload
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,6 @@ import pyarrow.compute as pc
 
 from cfrec_fast.errors import InputError
 from cfrec_fast.results.columns import column, with_columns
-from cfrec_fast.results.drafts import Draft, as_rows, as_table, rows_in
 from cfrec_fast.results.narrator import Narrator
 from cfrec_fast.results.text import printable
 from cfrec_fast.results.writing import ROWS_AT_ONCE, format_of, write_table
@@ -47,6 +47,15 @@ class Spoken:
         raise NotImplementedError
 
 
+class Pending(Protocol):
+    """A canonical table to be, whose rows can be read without making it."""
+
+    @property
+    def rows(self) -> int: ...
+    def table(self) -> pa.Table: ...
+    def row(self, at: int, /) -> dict[str, Any]: ...
+
+
 class Results(Sequence[Row]):
     """No Python object exists for a row until that one is indexed.
 
@@ -54,7 +63,7 @@ class Results(Sequence[Row]):
     `candidates` holds the item IDs that could be recommended to the restricted rows that list none.
     """
 
-    row: Callable[..., Row]
+    row: type[Row]
     noun: str
     columns: tuple[str, ...]
     always: tuple[str, ...]
@@ -64,19 +73,20 @@ class Results(Sequence[Row]):
     canonical: Callable[[pa.Table], pa.Table]
     words_for: Callable[[pa.Table, Narrator], pa.Table]
     spell: Callable[..., pa.Array]
+    _pending: Pending | None = None
 
     def __init__(
         self,
-        table: pa.Table | Callable[[], Draft],
+        table: pa.Table | Pending,
         *,
         data: Interactions | None = None,
         settings: Mapping[str, Any] | None = None,
         candidates: Any = None,
         _is_canonical: bool = False,
     ) -> None:
-        if callable(table):
-            self._make_draft = table
-        elif _is_canonical and tuple(table.column_names[: len(self.always)]) == self.always:
+        if _is_canonical and not isinstance(table, pa.Table):
+            self._pending = table
+        elif _is_canonical and tuple(table.column_names[: len(self.always)]) == self.always:  # type: ignore[union-attr]
             self.table = table
         else:
             self.table = self.canonical(table)
@@ -87,15 +97,9 @@ class Results(Sequence[Row]):
 
     @cached_property
     def table(self) -> pa.Table:
-        return as_table(self._draft())
-
-    def _draft(self) -> Draft:
-        draft = self._make_draft()
-        self._make_draft = lambda: draft  # lets go of the search's tensors
-        return draft
-
-    def _is_a_short_draft(self) -> bool:
-        return "table" not in vars(self) and len(self) <= _FEW_ROWS
+        if (pending := self._pending) is not None:
+            self.table, self._pending = pending.table(), None  # lets go of the search's tensors
+        return vars(self)["table"]
 
     def words(self) -> pa.Table:
         """For each row, all that its sentence takes from the data."""
@@ -134,7 +138,7 @@ class Results(Sequence[Row]):
 
     def _objects(self) -> Iterator[Row]:
         """Their sentences are made together, when the first is asked for."""
-        rows = as_rows(self._draft()) if self._is_a_short_draft() else self.table.to_pylist()
+        rows = self.table.to_pylist()
         texts: list[str] = []
 
         def sentence(position: int) -> str:
@@ -143,16 +147,23 @@ class Results(Sequence[Row]):
             return texts[position]
 
         for position, row in enumerate(rows):
-            why = self.row(**row)
-            vars(why)["_sentence"] = partial(sentence, position)
-            yield why
+            yield self._object(row, partial(sentence, position))
+
+    def _object(self, row: dict[str, Any], sentence: Callable[[], str]) -> Row:
+        """A frozen dataclass's `__init__` would take four times as long."""
+        why = object.__new__(self.row)
+        vars(why).update(_defaults(cast(type, self.row)) | row, _sentence=sentence)
+        return why
 
     def _spelled(self, rows: list[dict[str, Any]]) -> list[str]:
         """The sentences, given that `rows` are the table's."""
         return self.sentences().to_pylist()
 
+    def _spelled_alone(self, row: dict[str, Any]) -> str:
+        raise NotImplementedError
+
     def __len__(self) -> int:
-        return self.table.num_rows if "table" in vars(self) else rows_in(self._draft())
+        return self.table.num_rows if (pending := self._pending) is None else pending.rows
 
     @overload
     def __getitem__(self, index: int) -> Row: ...
@@ -161,18 +172,22 @@ class Results(Sequence[Row]):
     def __getitem__(self, index: Any) -> Row | Self:
         """One row by position; or several by a slice, a list of positions or a mask."""
         if isinstance(index, int | np.integer):
-            position = int(index)
-            if not -len(self) <= position < len(self):
-                raise IndexError(f"position {position} is outside these {len(self)} {self.noun}s")
-            if self._is_a_short_draft():
-                return list(self._objects())[position]
-            return next(self._with(lambda table: table.slice(position % len(self), 1))._objects())
+            position, count, pending = int(index), len(self), self._pending
+            if not -count <= position < count:
+                raise IndexError(f"position {position} is outside these {count} {self.noun}s")
+            if pending is not None and count <= _FEW_ROWS:
+                row = pending.row(position % count)
+                return self._object(row, partial(self._spelled_alone, row))
+            return next(self._with(lambda table: table.slice(position % count, 1))._objects())
         positions = np.arange(len(self))[index]
         return self._with(lambda table: table.take(positions))
 
     def __iter__(self) -> Iterator[Row]:
-        for part in [self] if self._is_a_short_draft() else self._parts(1024):
-            yield from part._objects()
+        if self._pending is not None and len(self) <= _FEW_ROWS:
+            yield from map(self.__getitem__, range(len(self)))
+        else:
+            for part in self._parts(1024):
+                yield from part._objects()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.complete().equals(other.complete())
@@ -263,6 +278,11 @@ class Results(Sequence[Row]):
 
     def _rest(self) -> str:
         return f"The first {SHOWN} are shown." if len(self) > SHOWN else ""
+
+
+@cache
+def _defaults(row: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in fields(row)}
 
 
 def html_table(results: Iterable[Any], fields: tuple[str, ...], noun: str, caption: str = "") -> str:

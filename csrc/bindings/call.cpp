@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "bindings/tensors.h"
 
@@ -44,48 +46,105 @@ double now() {
 
 // One argument. A list of integers is held as a shape.
 struct Value {
+  static constexpr int64_t kFloat = -3, kWhole = -4;
   static constexpr int kMostAxes = 9;  // one more than any kernel takes, so that the checks see too many
 
   const char* name;
   double number;
   void* address;
   int axes;
+  int few, bits;  // for a short tensor of int32 or int64 on the host: how many it holds; otherwise −1
   int64_t shape[kMostAxes];
 
-  // True for a tensor, which `view` then describes.
-  bool read(PyObject* given, TensorView& view) {
-    number = 0, address = nullptr, axes = 0;
+  int64_t operator[](int at) const {
+    return bits == 32 ? static_cast<const int32_t*>(address)[at] : static_cast<const int64_t*>(address)[at];
+  }
+
+  // Returns what belongs to its layout, besides the shape.
+  int64_t read(PyObject* given) {
+    TensorView view;
+    number = 0, address = nullptr, axes = 0, few = -1;
     if (PyFloat_CheckExact(given) || PyLong_Check(given)) {
       number = PyFloat_CheckExact(given) ? PyFloat_AS_DOUBLE(given) : checked(PyLong_AsDouble(given));
     } else if (PyList_Check(given)) {
       axes = std::min<Py_ssize_t>(PyList_GET_SIZE(given), kMostAxes);
       for (int axis = 0; axis < axes; ++axis)
         shape[axis] = checked(PyLong_AsLongLong(PyList_GET_ITEM(given, axis)));
+      return -2;
     } else if (PyTuple_Check(given)) {
       address = checked(PyLong_AsVoidPtr(checked(PyTuple_GetItem(given, 0))));
+    } else if (given == Py_None) {
+      return -1;
     } else if (view_of(given, view)) {
       address = view.address(), axes = std::min<int>(view.axes, kMostAxes);
       std::copy_n(view.shape, axes, shape);
-      return true;
-    } else if (given != Py_None) {
+      const bool contiguous = view.is_contiguous(), on_host = view.device_type == TensorView::kHost;
+      if (on_host && contiguous && view.kind == TensorView::kSigned && view.bits >= 32 && view.count() <= 512)
+        few = view.count(), bits = view.bits;
+      return int64_t(view.device_type) << 48 | int64_t(uint16_t(view.device_index)) << 32 | view.kind << 16 |
+             view.bits << 8 | contiguous << 4 | uintptr_t(address) % 16;
+    } else {
       number = checked(PyFloat_AsDouble(given));
     }
-    return false;
+    return PyFloat_Check(given) ? kFloat : kWhole;
   }
+};
+
+// A hash table of 256 slots, since a map's allocations would take longer than a small kernel.
+class Values {
+ public:
+  static constexpr int kMost = 128;
+  static constexpr const char* kCapsule = "cfrec_fast.Values";
+
+  Values() {}  // not `= default`, with which `new Values()` would clear them all
+
+  // With the GIL. A block of this size would make malloc merge its small ones, which torch needs again at
+  // once.
+  static void* operator new(size_t bytes) {
+    return spare_ ? std::exchange(spare_, nullptr) : ::operator new(bytes);
+  }
+  static void operator delete(void* block) { ::operator delete(std::exchange(spare_, block)); }
+
+  static const Values& in(PyObject* capsule) {
+    return *static_cast<const Values*>(checked(PyCapsule_GetPointer(capsule, kCapsule)));
+  }
+
+  Value& add(PyObject* name) {
+    if (count_ == kMost) throw std::runtime_error("The kernel has too many arguments.");
+    Value& value = values_[count_];
+    value.name = checked(PyUnicode_AsUTF8(name));
+    slots_[slot_of(value.name)] = ++count_;
+    return value;
+  }
+  const Value* find(const char* name) const {
+    const int place = slots_[slot_of(name)];
+    return place ? values_ + place - 1 : nullptr;
+  }
+
+ private:
+  uint8_t slot_of(const char* name) const {
+    uint8_t slot = 0;
+    for (const char* letter = name; *letter; ++letter) slot = 33 * slot + *letter;
+    while (slots_[slot] && std::strcmp(values_[slots_[slot] - 1].name, name)) ++slot;
+    return slot;
+  }
+
+  static inline void* spare_ = nullptr;
+  int count_ = 0;
+  uint8_t slots_[256] = {};
+  Value values_[kMost];
 };
 
 class PythonArguments final : public Arguments {
  public:
   PythonArguments(PyObject* values, PyObject* allocate) : allocate_(allocate) {
-    if (PyDict_GET_SIZE(values) > kMostValues) throw std::runtime_error("The kernel has too many arguments.");
     PyObject *name, *given;
-    TensorView view;
-    int count = 0;
-    for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given); ++count) {
-      Value& value = values_[count];
-      if (!(value.name = PyUnicode_AsUTF8(name))) throw PythonError();
-      value.read(given, view);
-      slots_[slot_of(value.name)] = count + 1;
+    for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given);) {
+      if (PyCapsule_CheckExact(given)) {
+        earlier_ = &Values::in(given);
+      } else {
+        own_.add(name).read(given);
+      }
     }
   }
 
@@ -124,31 +183,59 @@ class PythonArguments final : public Arguments {
   }
 
  private:
-  static constexpr int kMostValues = 128;
-
-  // A hash table of 256 slots, since a map's allocations would take longer than a small kernel.
-  uint8_t slot_of(const char* name) const {
-    uint8_t slot = 0;
-    for (const char* letter = name; *letter; ++letter) slot = 33 * slot + *letter;
-    while (slots_[slot] && std::strcmp(values_[slots_[slot] - 1].name, name)) ++slot;
-    return slot;
-  }
   const Value& find(const char* name) const {
-    const int place = slots_[slot_of(name)];
-    if (!place) throw std::runtime_error(std::string("The kernel needs the argument ") + name);
-    return values_[place - 1];
+    const Value* value = earlier_ ? earlier_->find(name) : nullptr;
+    if (!value && !(value = own_.find(name)))
+      throw std::runtime_error(std::string("The kernel needs the argument ") + name);
+    return *value;
   }
   void* address(const char* name) const override { return find(name).address; }
 
   PyObject* allocate_;
   PyThreadState* state_ = nullptr;
-  Value values_[kMostValues];
-  uint8_t slots_[256] = {};
+  Values own_;
+  const Values* earlier_ = nullptr;
   char* memory_ = nullptr;
   size_t allocated_ = 0;
   double polled_ = now();
   bool interrupted_ = false;
 };
+
+struct Hash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+
+// Python would take longer to hash a layout than it took to make.
+int64_t number_of(std::string_view layout) {
+  static std::unordered_map<std::string, int64_t, Hash, std::equal_to<>> known;
+  static int64_t latest = 0;
+  if (const auto found = known.find(layout); found != known.end()) return found->second;
+  if (known.size() > 4096) known.clear();
+  return known[std::string(layout)] = ++latest;
+}
+
+bool is_seen_to_hold(const Values& values, PyObject* demand) {
+  const auto part = [&](int place) { return checked(PyTuple_GetItem(demand, place)); };
+  const auto integers = [&](int place) {
+    const Value* value = values.find(checked(PyUnicode_AsUTF8(part(place))));
+    return value && value->few >= 0 ? value : nullptr;
+  };
+  const auto number = [&](int place) { return int64_t(checked(PyLong_AsLongLong(part(place)))); };
+  const Value* first = integers(0);
+  if (!first) return false;
+  bool holds = true;
+  if (PyTuple_GET_SIZE(demand) == 3) {
+    const int64_t least = number(1), below = number(2);
+    for (int at = 0; at < first->few; ++at) holds &= least <= (*first)[at] && (*first)[at] < below;
+    return holds;
+  }
+  const Value* length = integers(1);
+  if (!length || length->few != first->few) return false;
+  const int64_t total = number(2), most = number(3);
+  for (int at = 0; at < first->few; ++at)
+    holds &= (*length)[at] >= 0 && (*first)[at] <= total - std::min((*length)[at], most);
+  return holds;
+}
 
 }  // namespace
 
@@ -170,60 +257,41 @@ PyObject* run(PyObject*, PyObject* given) {
   return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
 }
 
-PyObject* layout(PyObject*, PyObject* values) try {
-  if (!PyDict_Check(values)) return PyErr_Format(PyExc_TypeError, "The arguments must be a dict.");
-  std::string key;
-  key.reserve(48 * PyDict_GET_SIZE(values));
+PyObject* read(PyObject*, PyObject* given_values) try {
+  if (!PyDict_Check(given_values)) return PyErr_Format(PyExc_TypeError, "The arguments must be a dict.");
+  auto values = std::make_unique<Values>();
+  int64_t layout[Values::kMost * (2 + Value::kMostAxes)], *end = layout;
   PyObject *name, *given;
-  TensorView view;
-  Value value;
-  for (Py_ssize_t position = 0; PyDict_Next(values, &position, &name, &given);) {
-    int64_t form = given == Py_None ? -1 : PyList_Check(given) ? -2 : -3;
-    if (value.read(given, view)) {
-      form = int64_t(view.device_type) << 48 | int64_t(uint16_t(view.device_index)) << 32 | view.kind << 16 |
-             view.bits << 8 | view.is_contiguous() << 4 | uintptr_t(value.address) % 16;
-    } else if (form == -3 && !PyFloat_Check(given)) {
-      std::memcpy(value.shape, &value.number, sizeof(double)), value.axes = 1;
-    }
-    const int64_t heading[] = {int64_t(uint64_t(PyObject_Hash(name)) + value.axes), form};
-    key.append(reinterpret_cast<const char*>(heading), sizeof heading);
-    key.append(reinterpret_cast<const char*>(value.shape), value.axes * sizeof value.shape[0]);
+  for (Py_ssize_t position = 0; PyDict_Next(given_values, &position, &name, &given);) {
+    Value& value = values->add(name);
+    const int64_t form = value.read(given);
+    *end++ = uint64_t(PyObject_Hash(name)) + value.axes, *end++ = form;
+    end = std::copy_n(value.shape, value.axes, end);
+    if (form == Value::kWhole) std::memcpy(end++, &value.number, sizeof(double));
   }
-  // Python would take longer to hash the key than it took to make.
-  static std::unordered_map<std::string, int64_t> known;
-  static int64_t latest = 0;
-  if (known.size() > 4096) known.clear();
-  return PyLong_FromLongLong(known.try_emplace(std::move(key), ++latest).first->second);
+  const long long key = number_of({reinterpret_cast<const char*>(layout), (end - layout) * sizeof *end});
+  const auto free = [](PyObject* own) {
+    delete static_cast<Values*>(PyCapsule_GetPointer(own, Values::kCapsule));
+  };
+  PyObject* capsule = checked(PyCapsule_New(values.get(), Values::kCapsule, free));
+  values.release();
+  return Py_BuildValue("NL", capsule, key);
 } catch (const PythonError&) {
   return nullptr;
+} catch (const std::exception& error) {
+  return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
 }
 
 PyObject* doubtful(PyObject*, PyObject* const* given, Py_ssize_t count) try {
-  if (count != 2 || !PyDict_Check(given[0]) || !PyList_Check(given[1]))
-    return PyErr_Format(PyExc_TypeError, "doubtful takes a dict and a list.");
+  if (count != 2 || !PyList_Check(given[1]))
+    return PyErr_Format(PyExc_TypeError, "doubtful takes what read gave, and a list.");
+  const Values& values = Values::in(given[0]);
   const std::unique_ptr<PyObject, decltype(&Py_DecRef)> left(checked(PyList_New(0)), Py_DecRef);
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(given[1]); ++i) {
-    PyObject* range = PyList_GET_ITEM(given[1], i);
-    const auto part = [&](int place) { return checked(PyTuple_GetItem(range, place)); };
-    const FewIntegers values(PyDict_GetItem(given[0], part(0)));
-    const int64_t least = PyLong_AsLongLong(part(1)), below = checked(PyLong_AsLongLong(part(2)));
-    bool within = values.count >= 0;
-    for (int at = 0; at < values.count; ++at) within &= least <= values[at] && values[at] < below;
-    if (!within) checked(PyList_Append(left.get(), range));
+    PyObject* demand = PyList_GET_ITEM(given[1], i);
+    if (!is_seen_to_hold(values, demand)) checked(PyList_Append(left.get(), demand));
   }
   return Py_NewRef(left.get());
-} catch (const PythonError&) {
-  return nullptr;
-}
-
-PyObject* furthest(PyObject*, PyObject* const* given, Py_ssize_t count) try {
-  if (count != 3) return PyErr_Format(PyExc_TypeError, "furthest takes two tensors and a number.");
-  const FewIntegers start(given[0]), length(given[1]);
-  if (start.count < 0 || start.count != length.count) Py_RETURN_NONE;
-  const int64_t most = checked(PyLong_AsLongLong(given[2]));
-  int64_t end = 0;
-  for (int at = 0; at < start.count; ++at) end = std::max(end, start[at] + std::min(length[at], most));
-  return PyLong_FromLongLong(end);
 } catch (const PythonError&) {
   return nullptr;
 }

@@ -10,17 +10,15 @@ namespace cfrec {
 bool has_level(const char* level);
 
 // run(level, kernel, values, allocate), without the GIL. A value is a tensor, None, a number, a list of
-// integers, or a tuple that begins with an address.
+// integers, a tuple that begins with an address, or what `read` gave for other values.
 PyObject* run(PyObject* module, PyObject* given);
 
-// layout(values): a number that only values get which differ in no more than floats and the tensors'
-// contents.
-PyObject* layout(PyObject* module, PyObject* values);
+// read(values): them in a capsule, which is valid while they live and stay as they are; and their layout, a
+// number that only values get which differ in no more than floats and the tensors' contents.
+PyObject* read(PyObject* module, PyObject* values);
 
-// These two settle the checks of a few integers on the host, and leave all others to torch.
-// doubtful(values, ranges): those of the (name, least, below) that are not seen to hold.
+// doubtful(capsule, demands): those that are not seen to hold, which is told only of a few integers on the
+// host. A demand is (name, least, below), or (start, length, total, most); see cfrec_fast/ops/signature.py.
 PyObject* doubtful(PyObject* module, PyObject* const* given, Py_ssize_t count);
-// furthest(start, length, most): the largest start + min(length, most), or None.
-PyObject* furthest(PyObject* module, PyObject* const* given, Py_ssize_t count);
 
 }  // namespace cfrec

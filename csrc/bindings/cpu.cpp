@@ -24,9 +24,8 @@ PyObject* levels(PyObject*, PyObject*) {
 
 PyMethodDef functions[] = {{"levels", levels, METH_NOARGS},
                            {"run", cfrec::run, METH_VARARGS},
-                           {"layout", cfrec::layout, METH_O},
+                           {"read", cfrec::read, METH_O},
                            {"doubtful", PyCFunction(cfrec::doubtful), METH_FASTCALL},
-                           {"furthest", PyCFunction(cfrec::furthest), METH_FASTCALL},
                            {}};
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "_cpu", nullptr, 0, functions};
 

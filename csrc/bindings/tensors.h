@@ -62,21 +62,4 @@ inline bool view_of(PyObject* object, TensorView& view) {
   return true;
 }
 
-// A short tensor of int32 or int64 on the host. For any other object, `count` is −1.
-struct FewIntegers {
-  TensorView view;
-  int count = -1;
-
-  explicit FewIntegers(PyObject* object) {
-    if (object && view_of(object, view) && view.device_type == TensorView::kHost &&
-        view.kind == TensorView::kSigned && view.bits >= 32 && view.count() <= 512 && view.is_contiguous())
-      count = view.count();
-  }
-  int64_t operator[](int at) const {
-    const char* first = view.data + view.offset;
-    return view.bits == 32 ? reinterpret_cast<const int32_t*>(first)[at]
-                           : reinterpret_cast<const int64_t*>(first)[at];
-  }
-};
-
 }  // namespace cfrec

@@ -1,5 +1,7 @@
 """A few explanations are read without Arrow, and must say what their table says."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,7 @@ QUESTIONS = {
     "why not": lambda users, items: {"target": items[50], "candidates": items[30:]},
     "own candidates": lambda users, items: {"candidates": {users[1]: items[::2]}},
     "histories": lambda users, items: {"histories": {user: dict.fromkeys(items[:9], 4) for user in users}},
+    "not in the list": lambda users, items: {"item": items[50], "top_n": 1},
     "certified": lambda users, items: {"certify": True},
 }
 
@@ -37,6 +40,9 @@ def test_rows_are_the_same_before_and_after_the_table(named, question):
     assert "table" not in vars(why) and len(why) == 6
     assert why.table.equals(canonical(why.table))
     assert early == list(why) and last == why[5]
+    assert [list(map(type, astuple(each))) for each in early] == [
+        list(map(type, astuple(each))) for each in why
+    ]
     assert list(map(str, early)) == why.sentences().to_pylist()
 
 
