@@ -6,9 +6,12 @@ import numpy as np
 import scipy  # loads its parts when they are used
 
 from cfrec_fast import tuning
+from cfrec_fast.adapters import mix_ups
+from cfrec_fast.adapters.matching import Matching
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError
 from cfrec_fast.models.base import Model
+from cfrec_fast.models.factor.lookups import OTHER
 
 _SAMPLE = 20_000
 _SCORED_PAIRS = 256
@@ -39,32 +42,34 @@ def same_scores(model: Model, theirs: Score, *, probabilities: bool = False) -> 
 def knows_the_data(
     model: Model, *, rated: bool = False, sides: tuple[str, ...] = ("item", "user"), remedy: str = ""
 ) -> None:
-    """A model fits its training pairs better than the same pairs with strangers in one side's place.
+    """A model fits its training pairs better than with strangers in one side's place, and throughout.
 
     With `rated`, better means closer to the rating, and otherwise higher.
     """
-    data = model.data
-    ids = {"user": data.user_ids, "item": data.item_ids}
-    advice = f"Give the data that it was trained on, with the same IDs in the same order. {remedy}".strip()
+    data, usable = model.data, _usable(model.data, rated)
+    if len(usable) < tuning.LEAST_EVIDENCE:
+        return
+    rows = {"user": data.users[usable], "item": data.items[usable]}
 
     def score(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return model.predict(data.user_ids[users], data.item_ids[items])
+        scores = model.predict(
+            *map(np.ravel, np.broadcast_arrays(data.user_ids[users], data.item_ids[items]))
+        )
+        return scores.reshape(np.broadcast(users, items).shape).astype(np.float64)
 
-    if len(_usable(data, rated)) < tuning.LEAST_EVIDENCE:
-        return
+    faults: list[mix_ups.Fault] = []
     for side in sides:
-        if not lead_over_strangers(score, data, side, rated=rated):
-            raise InputError(
-                f"The model fits this data no better than it does with other {side}s. {advice} "
-                "For a model that has hardly been trained, pass check_data=False."
-            )
-    for side in sides:
-        if len(misfits := _misfits(score, data, side, rated)):
-            named = ", ".join(map(repr, ids[side][misfits[:3]].tolist()))
-            raise InputError(
-                f"The model fits most {side}s closely, but some, such as {named}, no better than it does "
-                f"with the rows of other {side}s. {advice} If the data is right, pass check_data=False."
-            )
+        beats_strangers = bool(lead_over_strangers(score, data, side, rated=rated))
+        if np.count_nonzero(np.bincount(rows[side])) >= tuning.LEAST_MATCHED_IDS:
+            own_first = score if side == "user" else lambda items, users: score(users, items)
+            matching = Matching(own_first, rows[side], rows[OTHER[side]], data.values if rated else None)
+            faults += filter(None, [mix_ups.find(matching, data, side, beats_strangers=beats_strangers)])
+        elif not beats_strangers:
+            faults.append(mix_ups.no_better(side))
+    if faults:
+        _, text, way_out = min(faults, key=lambda fault: fault.vagueness)
+        advice = f"Give the data that it was trained on, with the same IDs in the same order. {remedy}"
+        raise InputError(f"{text} {advice.strip()} {way_out}, pass check_data=False.")
 
 
 def _usable(data: Interactions, rated: bool) -> np.ndarray:
@@ -89,50 +94,3 @@ def lead_over_strangers(score: Score, data: Interactions, side: str, *, rated: b
     return (
         float(np.sign(gain).mean()) if gain.sum() > tuning.STANDARD_ERRORS * np.linalg.norm(totals) else 0.0
     )
-
-
-def _misfits(score: Score, data: Interactions, side: str, rated: bool) -> np.ndarray:
-    """Some rows of this side that fit their interactions as a stranger's row would, if the others do not.
-
-    A weakly trained model has such rows too. But they are the end of a slope there, and not a group apart.
-    """
-    usable, random = _usable(data, rated), np.random.default_rng(0)
-    own, partners = (data.users, data.items) if side == "user" else (data.items, data.users)
-    counts = np.bincount(own[usable])
-    rows = np.flatnonzero(counts >= tuning.MISFIT_ROWS[0])
-    if not rated:  # the busiest have had nearly all that is popular, so none of it stands out for them
-        rows = rows[counts[rows].argsort(kind="stable")[: len(rows) * 4 // 5]]
-    rows = random.permutation(rows)[: tuning.MISFIT_JUDGED]
-    if len(rows) <= tuning.MISFIT_STRANGERS:
-        return rows[:0]
-    taken = usable[np.isin(own[usable], rows, kind="table")]
-    taken = taken[random.random(len(taken)) * counts[own[taken]] < tuning.MISFIT_ROWS[1]]
-    rows, owners = np.unique(own[taken], return_inverse=True)
-    places = np.repeat(random.permutation(len(rows))[: tuning.MISFIT_STRANGERS, None], len(taken), 1)
-    places = np.vstack([owners, places])
-
-    def block(places: np.ndarray, others: np.ndarray) -> np.ndarray:
-        pairs = [one.ravel() for one in np.broadcast_arrays(rows[places], others)]
-        return score(*(pairs if side == "user" else pairs[::-1])).reshape(len(places), -1).astype(np.float64)
-
-    scores, least = block(places, partners[taken]), max(4, tuning.LEAST_MISFITS * len(rows))
-    if rated:
-        # The ratings bear out all that sets a trained row apart from the typical one, or more.
-        apart, errors = scores[0] - scores[1:].mean(0), data.values[taken] - scores[0]
-        support = np.bincount(owners, apart * errors) / (np.sqrt(np.bincount(owners, apart**2)) + 1e-12)
-        far, near = support < -2 * errors.std(), support < -errors.std()
-        if near.mean() < 0.5 and far.sum() >= max(least, 3 * np.sum(near & ~far)):
-            return rows[far]
-        merits = [-np.square(scores - data.values[taken])]
-    else:  # A popular item or an eager user scores high throughout, so what counts is the excess over that.
-        usual = block(np.arange(len(rows))[:, None], partners[random.choice(usable, tuning.MISFIT_BASELINE)])
-        as_it_is, personal = (
-            (scores, usual),
-            (scores - scores[1:].mean(0), usual - usual[places[1:, 0]].mean(0)),
-        )
-        merits = [(s - u.mean(1)[places]) / (u.std(1)[places] + 1e-12) for s, u in (as_it_is, personal)]
-    # A trained row beats nearly all strangers, and a wrong one takes any place among them.
-    totals = np.array([[np.bincount(owners, one) for one in merit] for merit in merits])
-    beaten = (totals[:, 1:] > totals[:, :1]).mean(1).min(0)
-    first, near, far = np.sum(beaten == 0), np.sum((beaten > 0) & (beaten <= 0.25)), beaten > 0.5
-    return rows[far & (first - near > 2 * np.sqrt(first + near)) & (far.sum() >= max(least, near / 4))]
