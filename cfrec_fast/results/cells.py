@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cfrec_fast.errors import InputError
 from cfrec_fast.results.narrator import each_distinct, joined
 
-_ALTERED = r"(?is:|[\s=+\-@].*|.*\s|\.?\d[\d.,:/%e+\-\s]*|true|false)"
+_ALTERED = r"(?is:|[\s=+\-@].*|.*\s|\.?\d[\d.,:/%e+\-\s\xa0\x{202f}]*|true|false)"
 _LONG_NUMBER = r"-?[1-9]\d{15,}"  # A spreadsheet keeps 15 digits.
 _WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,14})(?:\.0+)?|'?" + _LONG_NUMBER
+_FORMATTED = r"-?[1-9]\d{0,2}(?:[,. \xa0\x{202f}]\d{3})+|\d(?:[.,]\d+)?[eE]\+\d+"
 _LIST_ENTRY = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,;|\[\](){}]+)""")
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(")
 
@@ -32,6 +34,12 @@ def ids_from_cells(cells: pa.Array) -> pa.Array:
     """Integers if every cell is one, else text."""
     trimmed = pc.utf8_trim(cells, " \t\r\n")
     trimmed = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    formatted = trimmed.filter(_match(trimmed, _FORMATTED))
+    if len(formatted) and pc.all(_match(trimmed, f"{_WHOLE_NUMBER}|{_FORMATTED}")).as_py():
+        raise InputError(
+            f"The ID {formatted[0].as_py()!r} seems to have thousands separators or an exponent. Save the "
+            "IDs as plain digits, or put an apostrophe before those that are text."
+        )
     if pc.all(_match(trimmed, _WHOLE_NUMBER), min_count=0).as_py():
         try:
             return pc.replace_substring_regex(trimmed, r"^'|\.0+$", "").cast(pa.int64())

@@ -167,7 +167,7 @@ def _read_cells(path: Path) -> Mapping[str, pa.ChunkedArray]:
             raise InputError("two columns have the same name.")
         loaded = table.load(wanted)
         columns = {headers[at]: column.cells.cast(pa.string()) for at, column in loaded.items()}
-    filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in columns.values()]
-    if filled:  # Spreadsheets save blank rows.
+    filled = [pc.match_substring_regex(cells, r"[^`\s\pZ]").fill_null(False) for cells in columns.values()]
+    if filled:  # Spreadsheets save blank rows, and a table copied from Markdown ends in a fence.
         columns = {header: cells.filter(reduce(pc.or_, filled)) for header, cells in columns.items()}
     return dict.fromkeys(headers) | columns

@@ -137,6 +137,25 @@ def test_other_peoples_csv(cell, tmp_path):
     assert read_explanations(tmp_path / "why.csv") == read_explanations(THEIRS)
 
 
+def test_a_csv_in_a_markdown_fence(tmp_path):
+    (tmp_path / "why.csv").write_text("```csv\nuser,item,removed,replacement\n1,10,3 4,11\n2,12,,\n```\n")
+    assert read_explanations(tmp_path / "why.csv") == read_explanations(THEIRS)
+
+
+@pytest.mark.parametrize(
+    "cell", ["1,200", "2.000", "1 200", "1\xa0200", "1\u202f200", "1,200,000", "1.2E+03"]
+)
+def test_formatted_numbers_are_ids_only_as_text(cell, tmp_path):
+    path, rows = tmp_path / "why.csv", 'user,item,removed,replacement\n"{}",10,3,11\n{},12,,\n'
+    path.write_text(rows.format(cell, 2), "utf-8")
+    with pytest.raises(InputError, match="thousands separators or an exponent"):
+        read_explanations(path)
+    path.write_text(rows.format(cell, "ann"), "utf-8")
+    assert read_explanations(path)[0].user == cell
+    read_explanations([{**THEIRS[0], "user": cell}]).write(path)
+    assert read_explanations(path)[0].user == cell
+
+
 def test_other_peoples_columns_may_share_our_names():
     extras = {
         "confidence": 87,
