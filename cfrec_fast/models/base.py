@@ -138,7 +138,11 @@ class Model(ABC):
         return self.weights_on(CPU)
 
     def weights_on(self, device: torch.device) -> dict[str, Tensor]:
-        return {name: tensor.to(device) for name, tensor in trained(self)._weights.items()}
+        return {name: tensor.to(device).contiguous() for name, tensor in trained(self)._weights.items()}
+
+    def lay_out(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The same numbers. Some may be views of the tables that kernels read, which spares a copy."""
+        return weights
 
     def simplify(self, weights: Weights) -> Weights:
         """Weights that give the same scores at less cost."""
@@ -152,7 +156,7 @@ class Model(ABC):
         checks.shapes(weights, self.weight_shapes(data), data)
         self._data, self._weights = (
             data,
-            {name: tensor.cpu().contiguous() for name, tensor in weights.items()},
+            self.lay_out({name: tensor.cpu().contiguous() for name, tensor in weights.items()}),
         )
         self._simplified = Resident(self.simplify(self._weights))
         self._everyone = self._fingerprint = self.calibration = None

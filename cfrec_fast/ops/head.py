@@ -29,9 +29,15 @@ def side_by_side(*parts: Tensor) -> Tensor:
 
 
 def with_column(factors: Tensor, column: Tensor | float) -> Tensor:
-    """[factors, column], padded to four, in one copy."""
-    joined = factors.new_zeros(len(factors), round_up(factors.shape[1] + 1, 4))
-    joined[:, : factors.shape[1]], joined[:, factors.shape[1]] = factors, column
+    """[factors, column], padded to four: the table that `factors` are a view of if it is that, or a copy."""
+    (count, dim), width = factors.shape, round_up(factors.shape[1] + 1, 4)
+    layout = factors.stride(), factors.storage_offset(), factors.untyped_storage().nbytes()
+    if layout == ((width, 1), 0, count * width * factors.element_size()):
+        whole = factors.as_strided((count, width), (width, 1))
+        if (whole[:, dim] == column).all() and not whole[:, dim + 1 :].any():
+            return whole
+    joined = factors.new_zeros(count, width)
+    joined[:, :dim], joined[:, dim] = factors, column
     return joined
 
 

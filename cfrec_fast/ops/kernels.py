@@ -215,8 +215,10 @@ define(
         "destination": ints("R", least=0, below="D"),
         "item_leverage": floats("D", written=True),
         "item_variance": floats("B", written=True, optional=True),
+        "constant_column": int,
+        "constant": float,
     },
-    _PROBLEM_RULES,
+    [*_PROBLEM_RULES, (lambda s: -1 <= s["constant_column"] < s["P"], "constant_column must be a column")],
 )
 define(
     "newton_step",

@@ -131,7 +131,12 @@ class Problems:
         `item_variance` receives how far each vector yields in an average direction.
         """
         torch.ops.cfrec.leverage(
-            **self.arguments, destination=destination, item_leverage=out, item_variance=item_variance
+            **self.arguments,
+            destination=destination,
+            item_leverage=out,
+            item_variance=item_variance,
+            constant_column=-1,
+            constant=0.0,
         )
 
     def newton_step(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.kernels import SPANS, SPANS_RULE, floats, ints, longs
-from cfrec_fast.ops.problems import Problems
 from cfrec_fast.ops.signature import Fit, call, define
+from cfrec_fast.ops.problems import Loss, Problems
 from cfrec_fast.ops.spans import Lists, Spans
 
 _SAMPLE = {**SPANS, "chance": floats("M"), "items": ints("R", least=0, below="M")}
@@ -52,6 +53,33 @@ def sample_rows(histories: Lists, chance: Tensor) -> Lists:
     own = Spans.packed(given["count"])
     call("sample_rows", given, start=own.begin, sampled=(sampled := items.new_empty(own.total)))
     return Lists(own, sampled)
+
+
+@dataclass(frozen=True)
+class ItemRidge:
+    """The items' ridge regressions on their raters' factors and a constant, as far as leverage needs them."""
+
+    users: Tensor
+    """[factors, anything], padded to four. The users' own vectors serve, so that they need no copy."""
+    dim: int
+    constant: float
+    penalty: float
+
+    def leverage(self, raters: Lists, weights: Tensor, destination: Tensor, out: Tensor) -> Tensor:
+        """As `Problems.leverage`. Returns each item's variance."""
+        head = Head.dot(self.users, weights.new_zeros(len(self.users)))
+        loss = Loss(raters.values, weights, self.penalty, curvature=weights)
+        anywhere = weights.new_zeros(len(raters), self.users.shape[1])
+        call(
+            "leverage",
+            Problems(anywhere, raters.spans, head, loss).arguments,
+            destination=destination,
+            item_leverage=out,
+            item_variance=(variance := weights.new_zeros(len(raters))),
+            constant_column=self.dim,
+            constant=self.constant,
+        )
+        return variance
 
 
 @dataclass(frozen=True)

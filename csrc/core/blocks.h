@@ -39,10 +39,15 @@ struct BlockKernel {
   }
 
   CF_INLINE void build_block(Team team, Work& work, int64_t index) const {
+    build_block(team, work, index, []() CF_LAMBDA {});
+  }
+  // amend() may change each stretch's Jacobians first.
+  template <class Amend>
+  CF_INLINE void build_block(Team team, Work& work, int64_t index, Amend amend) const {
     work.rows.load_vector(team, index);
     problem.start_system(team, work.block.u);
     each_stretch(team, work.rows, index, problem.table, nullptr,
-                 [&](int) CF_LAMBDA { work.rows.add_to(team, work.block.u, work.rows.bend); });
+                 [&](int) CF_LAMBDA { amend(), work.rows.add_to(team, work.block.u, work.rows.bend); });
   }
 };
 
@@ -88,26 +93,34 @@ struct Grams : BlockKernel {
 // Each row's leave-one-out leverage, which is how far its score follows a push by moving this side's vector:
 // h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to item_leverage[destination[row]].
 // If asked for, item_variance = tr(B⁻¹)/size = (1 − Σ w·l/size)/λ, which holds where there is no precision.
+// Unless `constant_column` is −1, g has `constant` there. The other side's vectors can then be the features.
 struct Leverage : BlockKernel {
   const int32_t* destination;
   float *item_leverage, *item_variance;
+  int constant_column;
+  float constant;
 
   explicit Leverage(const Arguments& args)
       : BlockKernel(args),
         destination(args.pointer<int32_t>("destination")),
         item_leverage(args.pointer<float>("item_leverage")),
-        item_variance(args.pointer<float>("item_variance")) {}
+        item_variance(args.pointer<float>("item_variance")),
+        constant_column(args.number("constant_column")),
+        constant(args.number("constant")) {}
 
   CF_FUNCTION void run(Team team, Work& work, int64_t index) const {
     const Rows& rows = work.rows;
     const int count = problem.length[index] * problem.per;
     if (count == 0) return;
-    build_block(team, work, index);
+    const Matrix jacobian = rows.columns.jacobian();
+    const auto amend = [&]() CF_LAMBDA {
+      if (constant_column >= 0) fill(team, jacobian[constant_column], rows.count, constant);
+    };
+    build_block(team, work, index, amend);
     const float penalty = problem.penalty(problem.length[index]) + problem.damping;
     work.block.factor(team, work.block.u, penalty);
     float pinned = 0.f;
     const auto finish = [&](int done) CF_LAMBDA {
-      const Matrix jacobian = rows.columns.jacobian();
       const int32_t* to = destination + problem.begin[index] * problem.per + done;
       work.block.whiten(team, jacobian, jacobian, rows.count, [&](int r, Lanes leverage) CF_LAMBDA {
         for (int i = r; Team::kSerial && i < least(r + kLanes, rows.count); ++i)
@@ -125,7 +138,8 @@ struct Leverage : BlockKernel {
     if (count <= rows.capacity) {
       finish(0);
     } else {
-      each_stretch(team, work.rows, index, problem.table, nullptr, finish);
+      each_stretch(team, work.rows, index, problem.table, nullptr,
+                   [&](int done) CF_LAMBDA { amend(), finish(done); });
     }
     if (item_variance)
       once(team, [&]() CF_LAMBDA { item_variance[index] = (1.f - pinned / problem.head.size) / penalty; });

@@ -79,6 +79,11 @@ CF_INLINE void each_lanes(Team team, int count, Body body) {
   team.sync();
 }
 
+// Starts a CPU on reading an array that is needed a little later.
+CF_INLINE void prefetch_all(const float* from, int count) {
+  for (int i = 0; Team::kSerial && i < least(count, 1024); i += 16) prefetch(from + i);
+}
+
 CF_INLINE void fill(Team team, float* to, int count, float value) {
   each_lanes(team, count, [&](int r) CF_LAMBDA { store(to + r, splat(value)); });
 }

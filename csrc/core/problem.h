@@ -103,6 +103,7 @@ struct Rows {
   CF_FUNCTION void gather(Team team, const FeatureTable& table, int64_t first, int rows,
                           const uint8_t* dropped = nullptr) {
     agree(team, count, rows);
+    prefetch_all(problem.target + first, rows);
     columns.gather(team, table, problem.rows + first, problem.against ? problem.against + first : nullptr,
                    rows);
     each(team, rows, [&](int r) CF_LAMBDA { target[r] = problem.target[first + r]; });

@@ -126,3 +126,16 @@ def test_a_flipped_bit(tmp_path_factory, shape, random):
     except ModelFileError:
         return
     assert len(cf.Explainer(model).explain()) == len(shape.lengths)
+
+
+@pytest.mark.parametrize("dim", [3, 4])
+def test_mf_keeps_its_users_vectors_once_and_gives_plain_weights(dim):
+    fitted = cf.MF(dim, regularization=2.0, sweeps=2).fit(cf.generate(40, 30, 400), device="cpu")
+    for model in fitted, pickle.loads(pickle.dumps(fitted)):
+        cpu = torch.device("cpu")
+        vectors, weights = model.users(cpu).problems.vectors, model.weights
+        assert vectors.data_ptr() == model.scoring_weights(cpu)["user"].data_ptr()
+        assert all(tensor.is_contiguous() for tensor in weights.values())
+        assert torch.equal(vectors[:, : dim + 1], torch.column_stack([weights["user"], weights["user_bias"]]))
+    model.bias_regularization = 8.0
+    torch.testing.assert_close(model.users(cpu).problems.vectors[:, dim], 2 * weights["user_bias"])

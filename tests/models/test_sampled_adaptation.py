@@ -16,7 +16,9 @@ SAMPLE = 64
 
 @cache
 def fitted():
-    return cf.MF(7, regularization=3.0, sweeps=8).fit(cf.generate(600, 150, 12_000), device="cpu")
+    return cf.MF(7, regularization=3.0, sweeps=8, bias_regularization=(2.0, 12.0)).fit(
+        cf.generate(600, 150, 12_000), device="cpu"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +29,7 @@ def as_if_large(monkeypatch):
 
 def by_inverses(model):
     data, factors = model.data, model.weights["user"].double().numpy()
-    features = np.column_stack([factors, np.ones(data.n_users)])
+    features = np.column_stack([factors, np.full(data.n_users, (3 / 12) ** 0.5)])
     leverage, variance = np.empty(len(data)), np.zeros(data.n_items)
     for item in np.unique(data.items):
         own = features[data.users[data.items == item]]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import torch
@@ -25,6 +24,7 @@ from cfrec_fast.models.rows import Rows, Side
 from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device
 from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.sampled_rows import ItemRidge
 from cfrec_fast.ops.spans import Spans
 
 _OTHER = {"user": "item", "item": "user"}
@@ -97,6 +97,9 @@ class MF(FactorModel):
             "mean": (),
         }
 
+    def lay_out(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {**weights, "user": self._vectors(weights, "user")[:, : self.dim]}
+
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "user", rows.by_user)
 
@@ -109,16 +112,19 @@ class MF(FactorModel):
     def item_adaptation(self, device: torch.device, only: Tensor | None = None) -> Adaptation:
         if len(self.data) < tuning.SAMPLED_LEVERAGE_DATA:
             return super().item_adaptation(device, only)
-        problems = partial(self.item_problems, self.scoring_weights(device))
-        return sampled_adaptation(Rows.of(self.data, device), problems, self.dim + 1, only)
+        users = self._vectors(self.scoring_weights(device), "user")
+        items = ItemRidge(users, self.dim, self.bias_feature("item"), self.regularization or 0.0)
+        return sampled_adaptation(Rows.of(self.data, device), items, only)
 
     def shared_parameters(self, weights: Weights) -> tuple[Tensor, float]:
         return weights["user"].new_empty(0), 0.0
 
+    def _vectors(self, weights: Weights, side: str) -> Tensor:
+        return with_column(weights[side], weights[f"{side}_bias"] / self.bias_feature(side))
+
     def _problems(self, weights: Weights, own: str, side: Side, replicas: int = 1) -> Problems:
         """A vector is [factors, bias/feature], and it meets the other side's [factors, feature]."""
-        other, feature = _OTHER[own], self.bias_feature(own)
-        vectors = with_column(weights[own], weights[f"{own}_bias"] / feature)
+        vectors, other, feature = self._vectors(weights, own), _OTHER[own], self.bias_feature(own)
         head = Head.dot(with_column(weights[other], feature), weights[f"{other}_bias"] + weights["mean"])
         spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
         return Problems(vectors, spans, head, Loss(side.others, side.values, self.regularization or 0.0))
