@@ -7,8 +7,8 @@ from torch import Tensor
 
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.kernels import SPANS, SPANS_RULE, floats, ints, longs
-from cfrec_fast.ops.signature import Fit, call, define
 from cfrec_fast.ops.problems import Loss, Problems
+from cfrec_fast.ops.signature import Fit, call, define
 from cfrec_fast.ops.spans import Lists, Spans
 
 _SAMPLE = {**SPANS, "chance": floats("M"), "items": ints("R", least=0, below="M")}
