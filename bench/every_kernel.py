@@ -37,6 +37,7 @@ def ask(explainer, data):
     top, _ = explainer.what_if(user, [], n=3)
     explainer.what_if(user, data.history(user)[:2])
     explainer.explain([user], item=top[0], top_n=2, removable=lambda rating: rating >= 3)
+    explainer.explain([user], item=data.history(user)[0], top_n=2)
     explainer.explain([user], target=top[2], candidates=np.union1d(top, np.arange(20)))
     explainer.explain(histories={1_000: {1: 5.0, 2: 1.0, 3: 4.0}})
 

@@ -1,7 +1,8 @@
 """Histories that the model was not trained on, as callers give them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,12 @@ def as_histories(given: Any, known: Interactions, *, reads_values: bool = True) 
     {user: [item]} will do for counts, and for a model that reads no ratings. Those are then NaN.
     """
     if isinstance(given, Mapping):
-        triples = [
-            (user, *pair)
-            for user, history in given.items()
-            for pair in _pairs(user, history, known.kind, reads_values)
-        ]
-        users, items, values = (np.array([triple[i] for triple in triples]) for i in range(3))
+        pairs = [_columns(user, history, known.kind, reads_values) for user, history in given.items()]
+        items, values = (np.array(list(chain.from_iterable(pair[i] for pair in pairs))) for i in range(2))
+        user_ids = np.array(list(given))
+        users = user_ids.repeat([len(own) for own, _ in pairs], 0)
         listed = [user for user, history in given.items() if not isinstance(history, Mapping)]
-        given = Interactions.from_arrays(
-            users, items, values, kind=known.kind, user_ids=np.array(list(given))
-        )
+        given = Interactions.from_arrays(users, items, values, kind=known.kind, user_ids=user_ids)
         if listed and known.kind == "ratings":
             unrated = np.isin(given.users, given.user_rows(listed))
             given = replace(given, values=np.where(unrated, np.float32("nan"), given.values))
@@ -37,10 +34,12 @@ def as_histories(given: Any, known: Interactions, *, reads_values: bool = True) 
     return given.with_items_of(known)
 
 
-def _pairs(user: Any, history: Any, kind: str, reads_values: bool) -> list[tuple[Any, Any]]:
+def _columns(
+    user: Any, history: Any, kind: str, reads_values: bool
+) -> tuple[Collection[Any], Collection[Any]]:
     if isinstance(history, Mapping):
-        return list(history.items())
+        return history.keys(), history.values()
     if (kind == "ratings" and reads_values) or np.isscalar(history) or not hasattr(history, "__iter__"):
         forms = "a dict" if kind == "ratings" and reads_values else "a list of items, or a dict"
         raise InputError(f"The history of user {user!r} must be {forms} of each item's {kind[:-1]}.")
-    return [(item, 1.0) for item in history]
+    return (items := list(history)), [1.0] * len(items)

@@ -146,9 +146,9 @@ class Interactions:
     def with_items_of(self, other: "Interactions") -> Self:
         """The same histories in the item rows of `other`, which must know each item that they hold."""
         used, places = ids.encode(self.items, "item")
-        rows = other.item_rows(self.item_ids[used]).astype(np.int32)[places]
-        moved = replace(self, item_ids=other.item_ids, items=rows, titles=other.titles)
-        return moved._take(np.lexsort((rows, self.users)))
+        rows = other.item_rows(self.item_ids[used]).astype(np.int32)
+        moved = replace(self, item_ids=other.item_ids, items=rows[places], titles=other.titles)
+        return moved if (rows[1:] > rows[:-1]).all() else moved._take(np.lexsort((moved.items, self.users)))
 
     def _take(self, kept: np.ndarray, **changes: Any) -> Self:
         return replace(

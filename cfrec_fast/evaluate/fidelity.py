@@ -101,7 +101,7 @@ def fidelity(
     {user: items, most important first}; {user: {item: weight}}; or a baseline, "cosine" or "random". The
     model stays as it is. `histories` and `candidates` are as for `recommend`, and `users` picks some.
     """
-    everyone = trained(model).users(choose_device(device))
+    everyone = trained(model).kept_users(choose_device(device))
     table = None if isinstance(orderings, str) and orderings in _BASELINES else read_orderings(orderings)
     if table is not None:
         if users is not None:

@@ -217,7 +217,10 @@ class Explainer:
     def influence(self, user: Any, items: Any, *, histories: Any = None) -> np.ndarray:
         """[items, history]: how much each interaction of `data.history(user)` raises each item's score."""
         audience, counterfactual = self._audience([user], histories)
-        users, rows = counterfactual.start(audience.all_known().batch), self._item_rows(items).int()
+        users, rows = (
+            counterfactual.start(audience.all_known().batch),
+            as_tensor(self.model.data.item_rows(items), self.device).int(),
+        )
         if len(rows) == 0:
             return np.empty((0, users.spans.total), np.float32)
         influence = self._method.influences(counterfactual, Question(users), rows[None])
@@ -232,15 +235,17 @@ class Explainer:
     ) -> Recommendations:
         """The user's n best items without the `removed` ones, under this Explainer's claim."""
         audience, counterfactual = self._audience([user], histories)
-        users, rows = counterfactual.start(audience.all_known().batch), self._item_rows(removed)
-        history = users.items[users.spans.indices()]
-        if len(strangers := rows[~torch.isin(rows, history)]):
-            raise InputError(
-                f"Item {self.model.data.item_ids[int(strangers[0])].item()!r} is not in the history of user "
-                f"{user!r}."
-            )
+        users, rows = counterfactual.start(audience.all_known().batch), self.model.data.item_rows(removed)
+        history = users.data.items[slice(*users.data.offsets[audience.rows[0] :][:2])]
+        places = history.searchsorted(rows.astype(np.int32))
+        if len(strangers := rows[np.append(history, -1)[places] != rows]):
+            stranger = self.model.data.item_ids.item(strangers[0])
+            raise InputError(f"Item {stranger!r} is not in the history of user {user!r}.")
         if len(rows):
-            users = counterfactual.without(users, Lists.of_padded(torch.isin(history, rows).nonzero().T))
+            positions = torch.tensor(sorted(set(places.tolist())), device=self.device)
+            users = counterfactual.without(
+                users, Lists.packed(positions.new_full((1,), len(positions)), positions)
+            )
         top = users.top(limits.check("n", n), audience.candidates(candidates))
         return Recommendations.of(self.model.data, *top, single=True)
 
@@ -278,6 +283,3 @@ class Explainer:
             return self._method.answer(counterfactual, question, k=self.k, max_size=self.max_size)
         margin = self.margin if caution == 1.0 else caution * max(self.margin, 1.0)
         return default_search(question, counterfactual, k=self.k, max_size=self.max_size, caution=margin)
-
-    def _item_rows(self, items: Any) -> Tensor:
-        return as_tensor(self.model.data.item_rows(items), self.device)

@@ -106,11 +106,13 @@ def _confirm(goal: Goal, answers: Answers, review: Review) -> Tensor:
     if goal.targeted:
         of_focus = scores.where(leaders == goal.focus[:, None], -torch.inf).amax(1)
     lead, rounding = goal.lead(leaders, scores, of_focus)
-    holds = (answers.size > 0) & (lead > rounding / 2)
-    refuted = (answers.size > 0) & ~holds
+    has_set = answers.size.bool()
+    holds = has_set & (lead + lead > rounding)
+    refuted = has_set ^ holds
     if goal.subject is None:
         over_next = scores[:, 0] - scores[:, 1]
         lead = over_next.where(over_next > 0, lead)
-    answers.lead[holds], answers.status[holds] = lead[holds], Status.found
+    torch.where(holds, lead, answers.lead, out=answers.lead)
+    answers.status.masked_fill_(holds, Status.found)
     answers.withdraw(refuted)
     return refuted

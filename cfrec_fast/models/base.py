@@ -163,7 +163,10 @@ class Model(ABC):
         self.replayable = False
         return self
 
-    def _own_users(self) -> UserBatch:
+    def kept_users(self, device: torch.device = CPU) -> UserBatch:
+        """`users`, which on the CPU stay with the model, and with them the catalogue's layout."""
+        if device != CPU:
+            return self.users(device)
         if self._everyone is None:
             self._everyone = self.users(CPU)
         return self._everyone
@@ -176,13 +179,13 @@ class Model(ABC):
                 f"predict takes pairs, but got {len(user_rows):,} users and {len(item_rows):,} items."
             )
         owners, rows = torch.broadcast_tensors(as_tensor(user_rows, CPU), as_tensor(item_rows, CPU))
-        return self._own_users().pair_scores(owners, rows).numpy()
+        return self.kept_users().pair_scores(owners, rows).numpy()
 
     def recommend(
         self, users: Any = None, n: int = 10, candidates: Any = None, *, histories: Any = None
     ) -> Recommendations:
         """Each user's n best items among those they have not had, and among `candidates` if given."""
-        audience = Audience(self._own_users(), users, histories, [candidates]).all_known()
+        audience = Audience(self.kept_users(), users, histories, [candidates]).all_known()
         top = audience.batch.top(limits.check("n", n), audience.candidates(candidates))
         return Recommendations.of(self.data, *top, single=np.isscalar(users))
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.ops.aftermath import Review
 from cfrec_fast.ops.answers import Answers
-from cfrec_fast.ops.spans import Lists, Spans, pieces, places_among
+from cfrec_fast.ops.spans import Lists, Spans, ascending, descending, pieces, places_among
 
 _SCORES_AT_ONCE = {"cpu": 1 << 21, "cuda": 1 << 27}
 
@@ -157,11 +157,13 @@ class UserBatch(ABC):
         items, scores = self._empty_lists(k)
         if len(others := (~candidates.has_own).nonzero()[:, 0]):
             items[others], scores[others] = self[others].scan(k, candidates.shared)
-        parts = pieces(candidates.own.length + self.spans.length, _SCORES_AT_ONCE[self.device.type])
-        for which in parts:
-            part = self if len(parts) == 1 else self[which]
-            owners, places, best, values = part._in_order(candidates.own[which], k)
-            items[which[owners], places], scores[which[owners], places] = best, values
+        for which, owners, listed, values in self._scored(candidates.own):
+            order = descending(values)
+            order = order[ascending(owners[order])]
+            places = places_among(owners)
+            kept = ((places < k) & (values[order] > -torch.inf)).nonzero()[:, 0]
+            at, order = (which[owners[kept]], places[kept]), order[kept]
+            items[at], scores[at] = listed[order].int(), values[order]
         return items, scores
 
     def look(self, k: int, candidates: Candidates, named: Lists) -> tuple[Tensor, Tensor, Tensor]:
@@ -181,9 +183,23 @@ class UserBatch(ABC):
 
     def ranks(self, items: Tensor, candidates: Candidates = ALL_ITEMS) -> Tensor:
         """Where each user's one item stands in that user's whole list, from 1; or 0 if it is not there."""
+        if candidates.own is None or candidates.has_own is None:
+            return self.scan_ranks(items, candidates.shared)
+        ranks = torch.zeros_like(self.rows)
+        if len(others := (~candidates.has_own).nonzero()[:, 0]):
+            ranks[others] = self[others].scan_ranks(items[others], candidates.shared)
+        for which, owners, listed, scores in self._scored(candidates.own):
+            own = scores.new_full(which.shape, torch.inf)
+            is_own = (listed == items[which][owners]) & (scores > -torch.inf)
+            own[owners[is_own]] = scores[is_own]
+            ranks[which] += owners[is_own | (scores > own[owners])].bincount(minlength=len(which))
+        return ranks
+
+    def scan_ranks(self, items: Tensor, among: Tensor | None) -> Tensor:
+        """`ranks` for candidates that all share."""
         ranks = torch.zeros_like(self.rows)
         for which, part in self.dense_pieces() if len(self) else ():
-            scores = part.eligible_scores(candidates[which])
+            scores = part.eligible_scores(Candidates(among))
             own = scores.gather(1, items[which, None].long())
             # A sum of bools would copy them to int64. Floats count exactly up to the limit on items.
             ranks[which] = (scores.gt_(own).sum(1).long() + 1).where(own[:, 0] > -torch.inf, 0)
@@ -206,17 +222,24 @@ class UserBatch(ABC):
         scores[Lists(self.spans, self.items).entries()] = -torch.inf
         return scores
 
-    def _in_order(self, lists: Lists, k: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The k best of each list that the user has not had: their owners, places, items and scores."""
-        (owners, items), had = lists.entries(), Lists(self.spans, self.items).entries()
-        new = ~torch.isin(owners * self.data.n_items + items, had[0] * self.data.n_items + had[1])
-        owners, items = owners[new], items[new]
-        scores = self.pair_scores(owners, items)
-        order = scores.argsort(descending=True, stable=True)
-        order = order[owners[order].argsort(stable=True)]
-        places = places_among(owners)
-        kept = (places < k) & (scores[order] > -torch.inf)
-        return owners[kept], places[kept], items[order[kept]].int(), scores[order[kept]]
+    def _scored(self, lists: Lists) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
+        """For some users at a time: who they are, and the owners among them, the items and the scores of
+        what their ascending lists hold and they have not had."""
+        parts = pieces(lists.length + self.spans.length, _SCORES_AT_ONCE[self.device.type])
+        for which in parts:
+            part = self if len(parts) == 1 else self[which]
+            (owners, items), had = lists[which].entries(), Lists(part.spans, part.items).entries()
+            pairs, old = owners * self.data.n_items + items, had[0] * self.data.n_items + had[1]
+            new = (~_is_among(pairs, old)).nonzero()[:, 0]
+            owners, items = owners[new], items[new]
+            yield which, owners, items, part.pair_scores(owners, items)
+
+
+def _is_among(values: Tensor, known: Tensor) -> Tensor:
+    """`isin` without its sort, since `known` ascends."""
+    if len(known) == 0:
+        return torch.zeros_like(values, dtype=torch.bool)
+    return known.take(torch.searchsorted(known, values).clamp_(max=len(known) - 1)) == values
 
 
 def _highest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -91,6 +91,10 @@ class Catalogue:
         """Each user's k best items outside their history, and their scores; −1 and −∞ past the last."""
         return self._scan("top_items", users, k, {})
 
+    def ranks(self, users: Problems, item: Tensor) -> Tensor:
+        """Where each user's one item stands in that list, from 1; or 0 if it is not there."""
+        return self._scan("ranks", users, 1, {"item": item.int().contiguous()})[0].view(-1).long()
+
     def review(self, users: Problems, k: int, item: Tensor, answers: Answers) -> Review:
         named = users.vectors.new_empty(len(users), 2)
         given = {

@@ -176,6 +176,12 @@ _SCAN_RULES: list[Rule] = [
 ]
 define("top_items", _SCAN, _SCAN_RULES, ragged=False)
 define(
+    "ranks",
+    {**_SCAN, "item": ints("B", least=-1, below="M")},
+    [*_SCAN_RULES, (lambda s: s["K"] == 1, "items must have one column")],
+    ragged=False,
+)
+define(
     "review",
     {
         **_SCAN,

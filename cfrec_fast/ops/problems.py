@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.records import altered
+from cfrec_fast.ops.signature import call
 from cfrec_fast.ops.spans import Spans
 
 
@@ -90,14 +91,12 @@ class Problems:
     def scores(self) -> Tensor:
         """The score of every row. Rows outside the spans are left undefined, here and in `jacobians`."""
         scores = torch.empty_like(self.loss.target)
-        torch.ops.cfrec.jacobians(**self.arguments, scores=scores, jacobians=None)
+        call("jacobians", self.arguments, scores=scores, jacobians=None)
         return scores
 
     def jacobians(self) -> Tensor:
         jacobians = self.vectors.new_empty(len(self.loss.rows), self.vectors.shape[1])
-        torch.ops.cfrec.jacobians(
-            **self.arguments, scores=torch.empty_like(self.loss.target), jacobians=jacobians
-        )
+        call("jacobians", self.arguments, scores=torch.empty_like(self.loss.target), jacobians=jacobians)
         return jacobians
 
     def pair_scores(self, owners: Tensor, rows: Tensor) -> Tensor:
@@ -107,6 +106,17 @@ class Problems:
         loss = Loss(rows[order].int(), self.vectors.new_zeros(len(rows)), penalty=0.0)
         scores = Problems(self.vectors[distinct], Spans.packed(counts), self.head, loss).scores()
         return torch.empty_like(scores).index_copy_(0, order, scores)
+
+    def row_scores(self, rows: Tensor) -> Tensor:
+        """The scores of each vector for its own row of `rows`, which name rows of the features."""
+        count, each = rows.shape
+        begin = torch.arange(0, count * each, each, device=self.device)
+        loss = Loss(rows.flatten().int(), self.vectors.new_zeros(count * each), penalty=0.0)
+        return (
+            Problems(self.vectors, Spans(begin, torch.full_like(begin, each)), self.head, loss)
+            .scores()
+            .view(count, each)
+        )
 
     def score_all(self, count: int, among: Tensor | None) -> Tensor:
         """[vectors, count]: the scores for the first rows of the features, at least for those `among`."""
@@ -123,15 +133,16 @@ class Problems:
 
     def grams(self, out: Tensor) -> None:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
-        torch.ops.cfrec.grams(**self.arguments, grams=out)
+        call("grams", self.arguments, grams=out)
 
     def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         """How far each row's score yields to a push by moving these vectors, at `out[destination]`.
 
         `item_variance` receives how far each vector yields in an average direction.
         """
-        torch.ops.cfrec.leverage(
-            **self.arguments,
+        call(
+            "leverage",
+            self.arguments,
             destination=destination,
             item_leverage=out,
             item_variance=item_variance,
@@ -148,7 +159,12 @@ class Problems:
         [replicas, rows] marks the rows that each one lacks.
         """
         moved = torch.empty_like(self.vectors)
-        torch.ops.cfrec.newton_step(
-            **self.arguments, replicas=replicas, dropped=dropped, relaxation=relaxation, moved=moved
+        call(
+            "newton_step",
+            self.arguments,
+            replicas=replicas,
+            dropped=dropped,
+            relaxation=relaxation,
+            moved=moved,
         )
         return moved

@@ -1,4 +1,4 @@
-"""Ragged batches: each problem's stretch of one long array."""
+"""Ragged batches: each problem's stretch of one long array. A single one has shortcuts, for services."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,9 @@ class Spans:
     @classmethod
     def packed(cls, length: Tensor) -> Self:
         """Spans of these lengths that follow one another without gaps."""
-        return cls(length.cumsum(0).sub_(length), length)
+        return cls(
+            torch.zeros_like(length) if length.shape[0] == 1 else length.cumsum(0).sub_(length), length
+        )
 
     def __len__(self) -> int:
         return self.length.shape[0]
@@ -39,6 +41,8 @@ class Spans:
 
     def owners(self) -> Tensor:
         """For each entry of each span in turn, which span it is in."""
+        if self.length.shape[0] == 1:
+            return self.length.new_zeros(int(self.length))
         return torch.repeat_interleave(self.length)
 
     def owners_of(self, indices: Tensor) -> Tensor:
@@ -47,6 +51,8 @@ class Spans:
 
     def indices(self, owners: Tensor | None = None) -> Tensor:
         """For each entry of each span in turn, where it lies in the long array. `owners` saves work."""
+        if self.length.shape[0] == 1:
+            return torch.arange(first := int(self.begin), first + int(self.length), device=self.begin.device)
         shift = self.begin - Spans.packed(self.length).begin
         shifts = shift.index_select(0, self.owners() if owners is None else owners)
         return shifts.add_(torch.arange(shifts.shape[0], device=shifts.device))
@@ -121,7 +127,7 @@ def ascending(keys: Tensor) -> Tensor:
 
 def descending(values: Tensor) -> Tensor:
     """The same for float32 values, from the largest down."""
-    words = values.view(torch.int32)
+    words = (values + 0.0).view(torch.int32)  # which turns −0 into 0
     return ascending((words >> 31).bitwise_and_(2**31 - 1).bitwise_xor_(words).long().neg_())
 
 

@@ -83,15 +83,10 @@ struct TopItems {
     const int64_t first_user = task * kUsers;
     const int count = least<int64_t>(kUsers, users - first_user);
     prepare(team, work, first_user, count);
-    for (int place = 0; place < blocks * kBlock; place += kStrip) {
-      uint64_t open = still_open(work, count, place);
-      if (!open) break;
-      while (open) {
-        const uint64_t past_one = open & (open - 1);
-        open = past_one & (past_one - 1) ? scan_tile<kUserTile>(work, open, place)
-                                         : scan_tile<2>(work, open, place);
-      }
-    }
+    scan(work, count, [&](int user, const Strip& strip, int place) CF_LAMBDA {
+      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + user,
+            work.best[user] + kLanes, work.places[user] + kLanes);
+    });
     each(team, count * k, [&](int i) CF_LAMBDA {
       const int user = i / k, at = kLanes + i % k;
       const float score = work.best[user][at];
@@ -100,7 +95,21 @@ struct TopItems {
     });
   }
 
- private:
+ protected:
+  // take(user, scores, place) for each strip of items in which one beats that user's threshold.
+  template <class Take>
+  CF_INLINE void scan(const Work& work, int count, Take take) const {
+    for (int place = 0; place < blocks * kBlock; place += kStrip) {
+      uint64_t open = still_open(work, count, place);
+      if (!open) break;
+      while (open) {
+        const uint64_t past_one = open & (open - 1);
+        open = past_one & (past_one - 1) ? scan_tile<kUserTile>(work, open, place, take)
+                                         : scan_tile<2>(work, open, place, take);
+      }
+    }
+  }
+
   CF_INLINE void prepare(Team team, const Work& work, int64_t first_user, int count) const {
     each(team, count * blocks, [&](int i) CF_LAMBDA { work.seen[i] = 0; });
     each(team, whole_lanes(count), [&](int user) CF_LAMBDA {
@@ -164,8 +173,8 @@ struct TopItems {
   }
 
   // Scores a strip of items for the first few of the `open` users, and returns the others.
-  template <int kTile>
-  CF_INLINE uint64_t scan_tile(const Work& work, uint64_t open, int place) const {
+  template <int kTile, class Take>
+  CF_INLINE uint64_t scan_tile(const Work& work, uint64_t open, int place, Take take) const {
     int own[kTile], taken = 0;
     CF_UNROLL
     for (int t = 0; t < kTile; ++t, open &= open - 1) {
@@ -202,7 +211,7 @@ struct TopItems {
       waiting |= 1u << t;
     }
     sync_lanes();
-    for (; waiting; waiting &= waiting - 1) offer(work, lowest_bit(waiting), place);
+    for (; waiting; waiting &= waiting - 1) offer(work, lowest_bit(waiting), place, take);
     sync_lanes();
     return open;
   }
@@ -220,14 +229,12 @@ struct TopItems {
     return head.network.forward<Strip, false>(head.weights, input, hidden);
   }
 
-  CF_INLINE void offer(const Work& work, int row, int place) const {
+  template <class Take>
+  CF_INLINE void offer(const Work& work, int row, int place, Take take) const {
     const int user = work.owner[row];
     Strip strip = Strip::read(work.direct[row]);
     if (head.first) strip = strip + network_share(place, work.lifted[user], work.hidden);
-    if (may_enter(work, user, strip)) {
-      admit(strip, place, k, work.seen + int64_t(user) * blocks, work.threshold + user,
-            work.best[user] + kLanes, work.places[user] + kLanes);
-    }
+    if (may_enter(work, user, strip)) take(user, strip, place);
   }
 
   // Inserts into the sorted list without a branch per entry. Of equal scores the earlier place stays ahead.

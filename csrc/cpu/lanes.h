@@ -109,6 +109,7 @@ CF_INLINE Lanes inverse_root(Lanes x) { return 1.f / root(x); }
 
 CF_INLINE Lanes positive_part(Lanes x) { return larger(x, Lanes{}); }
 CF_INLINE float inverse_root(float x) { return 1.f / __builtin_sqrtf(x); }
+CF_INLINE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 CF_INLINE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 
 // exp(x) for x ≤ 0, as 2ⁿ times a Taylor series of the remainder.

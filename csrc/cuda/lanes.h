@@ -79,6 +79,7 @@ CF_INLINE Lanes inverse_root(Lanes x) { return rsqrtf(x); }
 CF_INLINE Lanes rough_inverse_root(Lanes x) { return rsqrtf(x); }
 CF_INLINE Lanes decay(Lanes x) { return __expf(x); }
 CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return __ballot_sync(kWholeWarp, a > b); }
+CF_INLINE int count_bits(uint32_t bits) { return __popc(bits); }
 CF_INLINE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 
 template <class T>

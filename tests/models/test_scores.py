@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import cfrec_fast as cf
+from cfrec_fast.models.audience import Audience
 from oracle import Oracle
 from oracle_cases import SHAPES, Shape, model_of, random_data, random_model, random_weights, relative_error
 
@@ -58,3 +59,28 @@ def test_recommending_from_candidates():
     items, _ = model.recommend(model.data.user_ids, 4, candidates=candidates)
     for user, row in enumerate(items):
         assert row.tolist() == candidates[oracle.catalogue(user)[candidates].topk(4).indices].tolist()
+
+
+@pytest.mark.parametrize("hidden", [None, (6, 3), (1,)])
+@pytest.mark.parametrize("given", ["none", "shared", "own"])
+def test_ranks(hidden, given, backend):
+    """Each item has a twin, which must not count as ahead of it."""
+    shape = Shape(5, hidden, lengths=tuple(range(0, 210, 3)), items=700)
+    weights = {
+        name: tensor[:350].repeat_interleave(2, 0) if name.startswith("item") else tensor
+        for name, tensor in random_weights(shape).items()
+    }
+    model = model_of(random_data(shape), weights)
+    users, oracle = model.users(torch.device(backend)), Oracle.of(model)
+    items = torch.randint(700, (len(users),), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+    third, everything = list(range(0, 700, 3)), list(range(700))
+    own = {user: third if user % 2 else None for user in range(len(users))}
+    part = {"none": None, "shared": third, "own": own}[given]
+    ranks = users.ranks(items.to(backend), Audience(users, None, None).candidates(part)).tolist()
+    for user, (item, rank) in enumerate(zip(items.tolist(), ranks, strict=True)):
+        scores, allowed = oracle.catalogue(user), (own[user] if given == "own" else part) or everything
+        ahead = scores[allowed] - scores[item]
+        if item not in allowed or scores[item] == -torch.inf:
+            assert rank == 0
+        else:
+            assert (ahead > 1e-5).sum() < rank <= 1 + ((ahead > -1e-5) & (ahead.abs() > 1e-12)).sum()

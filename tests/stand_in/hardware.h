@@ -49,6 +49,7 @@ inline int max(int a, int b) { return a < b ? b : a; }
 inline float fmaxf(float a, float b) { return a < b || a != a ? b : a; }
 inline float rsqrtf(float x) { return 1.f / sqrtf(x); }
 inline float __expf(float x) { return expf(x); }
+inline int __popc(uint32_t bits) { return __builtin_popcount(bits); }
 inline int __ffs(uint32_t bits) { return __builtin_ffs(bits); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }

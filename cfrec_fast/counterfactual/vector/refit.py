@@ -95,7 +95,7 @@ class VectorRefit(Counterfactual):
     def margins(self, goal: Goal) -> Tensor:
         """[users, 3], in the model's scores."""
         margins = self._bar(goal.caution).margins
-        return margins.repeat(len(goal.users), 1) if self.exact else margins.index_select(0, goal.users.rows)
+        return margins.index_select(0, torch.zeros_like(goal.users.rows) if self.exact else goal.users.rows)
 
     def error_model(self, goal: Goal) -> dict[str, Any]:
         if self.exact:

@@ -1,6 +1,5 @@
 """What a factor model keeps on one device, to rank and to fold in."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from cfrec_fast import tuning
 from cfrec_fast.ops.catalogue import Catalogue, ScoreBounds
 from cfrec_fast.ops.problems import Problems
+from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.refit import Refit, Schedule
 
 _SPREAD_SAMPLE = 4096
@@ -82,6 +82,14 @@ class Scorer:
 
     def fold_in(self, histories: Problems) -> Problems:
         """Give these problems the vectors that fit their histories while the items stay as they are."""
-        start = replace(histories, vectors=self._typical_vector.repeat(len(histories.spans), 1))
+        typical = self._typical_vector.expand(len(histories.spans), -1)
+        start = altered(histories, vectors=typical.clone(memory_format=torch.contiguous_format))
+        if start.is_quadratic and start.sample_arguments["samples"] is None:
+            # The second step mends the first one's rounding.
+            return altered(start, vectors=altered(start, vectors=start.newton_step()).newton_step())
         rounds = 2 if start.is_quadratic else tuning.FOLD_IN_ROUNDS
-        return replace(start, vectors=self.refit().vectors(start, None, rounds))
+        return altered(start, vectors=self._plain_refit.vectors(start, None, rounds))
+
+    @cached_property
+    def _plain_refit(self) -> Refit:
+        return self.refit()

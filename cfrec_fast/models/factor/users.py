@@ -1,7 +1,7 @@
 """The users of a factor model: a vector each, and the problem that it solves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -44,11 +44,21 @@ class VectorBatch(UserBatch):
     def pair_scores(self, owners: Tensor, items: Tensor) -> Tensor:
         return self.problems.pair_scores(owners, items)
 
+    def scores(self, items: Tensor) -> Tensor:
+        if not (self.scorer.is_native and items.numel()):
+            return super().scores(items)
+        return self.problems.row_scores(items.clamp(min=0)).masked_fill_(items < 0, -torch.inf)
+
     def score_all(self, among: Tensor | None = None) -> Tensor:
         return self.problems.score_all(self.data.n_items, among)
 
     def scan(self, k: int, among: Tensor | None) -> tuple[Tensor, Tensor]:
         return self.scorer.top(self.problems, k, among) if self.scorer.is_native else super().scan(k, among)
+
+    def scan_ranks(self, items: Tensor, among: Tensor | None) -> Tensor:
+        if self.scorer.is_native:
+            return self.scorer.catalogue(among).ranks(self.problems, items)
+        return super().scan_ranks(items, among)
 
     def review(self, k: int, candidates: Candidates, item: Tensor, answers: Answers) -> Review:
         if self.scorer.is_native and candidates.own is None:
@@ -57,18 +67,22 @@ class VectorBatch(UserBatch):
 
     def fold_in(self, histories: Interactions) -> Self:
         problems = self.scorer.fold_in(self._stated(Rows.of(histories, self.device)))
-        return replace(self.of(histories, problems, self.scorer, self.history_problems), folded_in=True)
+        return altered(self.of(histories, problems, self.scorer, self.history_problems), folded_in=True)
 
     def rescored(self) -> Self:
         if self.folded_in:
             return self
         own = self._stated(Rows.of(self.data, self.device))
-        return replace(self, problems=self.scorer.fold_in(own[self.rows]), folded_in=True)
+        return altered(self, problems=self.scorer.fold_in(own[self.rows]), folded_in=True)
 
     def without(self, sets: Lists) -> Self:
         left, values = ~sets.mask(self.spans), Rows.of(self.data, self.device).by_user.values
-        kept, lengths = self.spans.indices()[left], self.spans.owners()[left].bincount(minlength=len(self))
-        shorter = Side(Spans.packed(lengths), self.items[kept], values[kept])
+        owners, places = self.spans.owners(), left.nonzero().view(-1)
+        kept, lengths = (
+            self.spans.indices(owners).take(places),
+            owners.take(places).bincount(minlength=len(self)),
+        )
+        shorter = Side(Spans.packed(lengths), self.items.take(kept), values.take(kept))
         return self.at(self.scorer.fold_in(self._stated(Rows(shorter, self.data.n_items))).vectors)
 
     def _stated(self, rows: Rows) -> Problems:
