@@ -32,11 +32,16 @@ def test_error(level, report):
 @pytest.mark.parametrize(
     ("kind", "name"), [("NCF", "ml-100k"), ("NCF", "ml-1m"), ("ncf-converged", "ml-100k-accent")]
 )
-def test_speed(kind, name, ours, report):
+@pytest.mark.parametrize(
+    "level", [each for each in native.simd_levels() if each != "baseline"] or ["baseline"]
+)
+def test_speed(kind, name, level, ours, report):
+    """The peer keeps the processor's best instructions."""
     model = trained(kind, name)
-    seconds, why = ours(lambda: cf.Explainer(model, "accent", device="cpu").explain(), rounds=7)
+    with native.use_simd(level):
+        seconds, why = ours(lambda: cf.Explainer(model, "accent", device="cpu").explain(), rounds=7)
     peer = pytorch_accent(model, rounds=7)
-    check = f"accent, {kind}, {name}"
+    check = f"accent, {kind}, {name}, {level}"
     report(speedup(f"{check}: all users, against PyTorch", seconds, peer.seconds, 10, share_explained(why)))
     report(
         at_least(f"{check}: the same sets as PyTorch", same_as_pytorch(why, model.data, peer.result), 0.99)

@@ -1,7 +1,5 @@
 """The counterfactuals of item-item models: subtract rows of the weights. The whole search is a kernel."""
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from cfrec_fast import tuning
@@ -10,6 +8,7 @@ from cfrec_fast.counterfactual.goal import Found, Goal
 from cfrec_fast.models.history.additive import AdditiveBatch
 from cfrec_fast.ops.answers import Answers
 from cfrec_fast.ops.reasons import Named, Stakes
+from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.signature import call
 from cfrec_fast.ops.spans import Lists, Spans
 from cfrec_fast.ops.status import Status
@@ -19,10 +18,10 @@ class Additive(Counterfactual):
     """Gains add up exactly, so the search can prove that a set is smallest, or that there is none."""
 
     def start(self, users: AdditiveBatch) -> AdditiveBatch:
-        return replace(users.summed(), refits=self.claim == "retrained")
+        return altered(users.summed(), refits=self.claim == "retrained")
 
     def without(self, users: AdditiveBatch, sets: Lists) -> AdditiveBatch:
-        return replace(users, removed=sets, refits=self.claim == "retrained")
+        return altered(users, removed=sets, refits=self.claim == "retrained")
 
     def bytes_each(self, users: AdditiveBatch, reach: int) -> Tensor:
         return super().bytes_each(users, reach) + (0 if users.matrix.is_sparse else 4 * users.matrix.count)
@@ -77,7 +76,7 @@ class Additive(Counterfactual):
     def influence(self, users: AdditiveBatch, items: Tensor) -> Tensor:
         """Exact for each interaction alone."""
         users, start = (
-            replace(users, refits=self.claim == "retrained"),
+            altered(users, refits=self.claim == "retrained"),
             Spans.packed(users.spans.length).begin,
         )
         falls = users.values.new_empty(users.spans.total * items.shape[1])

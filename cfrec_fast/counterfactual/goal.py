@@ -109,9 +109,10 @@ class Trials:
         return len(self.owner)
 
     def __getitem__(self, which: Tensor) -> "Trials":
-        columns = (self.owner, self.removed, self.slot, self.lead, self.surplus)
-        owner, removed, slot, lead, surplus = (column[which] for column in columns)
-        return Trials(owner, removed, slot, lead, surplus, tuple(each[which] for each in self.state))
+        which = which.nonzero().view(-1) if which.dtype == torch.bool else which
+        columns = (self.owner, self.removed, self.slot, self.lead, self.surplus, *self.state)
+        owner, removed, slot, lead, surplus, *state = [each.index_select(0, which) for each in columns]
+        return Trials(owner, removed, slot, lead, surplus, tuple(state))
 
     @classmethod
     def joined(cls, parts: list["Trials"]) -> "Trials":

@@ -13,6 +13,7 @@ from cfrec_fast.errors import InputError
 
 WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,18}"
 """Text that an integer gives back unchanged. "0412" and "+7" are not of that kind."""
+_MANY, _LONGEST = 1000, limits.LIMITS["ID length"]
 
 
 def as_column(ids: Any, what: str) -> np.ndarray | pa.Array:
@@ -95,12 +96,15 @@ def find(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
         row = known.searchsorted(ids[0])  # a service's single user skips the conversions
         if row < len(known) and known[row] == ids[0]:
             return np.array([row])
-    column = as_column(ids, what)
+    column = _without_arrow(ids, known)
+    column = as_column(ids, what) if column is None else column
     if len(known) == 0:
         return np.full(len(column), -1)
     usable: np.ndarray | bool = True
     if isinstance(column, np.ndarray):
-        wanted = column.astype(str) if known.dtype.kind == "U" else column.astype(np.int64, copy=False)
+        wanted = (
+            column.astype(str, copy=False) if known.dtype.kind == "U" else column.astype(np.int64, copy=False)
+        )
     elif known.dtype.kind == "U":
         wanted = to_numpy(column)
     else:
@@ -108,8 +112,24 @@ def find(known: np.ndarray, ids: Any, what: str) -> np.ndarray:
         usable = np.array([number is not None for number in numbers])
         wanted = np.array([number or 0 for number in numbers], np.int64)
     # Another dtype would make numpy convert all of `known`.
-    rows = np.minimum(known.searchsorted(wanted.astype(known.dtype, copy=False)), len(known) - 1)
+    keys = wanted.astype(known.dtype, copy=False)
+    if len(keys) > _MANY and keys.dtype.kind == "i":  # in order, the searches hit the cache and the branches
+        rows, order = np.empty(len(keys), np.int64), keys.argsort()
+        rows[order] = known[:-1].searchsorted(keys[order])
+    else:
+        rows = known[:-1].searchsorted(keys)
     return np.where((known[rows] == wanted) & usable, rows, -1)
+
+
+def _without_arrow(ids: Any, known: np.ndarray) -> np.ndarray | None:
+    """IDs that are plainly of the kind that `known` holds. Arrow's fixed costs are ten times a search's."""
+    if type(ids) is list and 0 < len(ids) <= _MANY:
+        kinds = set(map(type, ids))
+        if kinds <= {int, np.int64} or (kinds <= {str, np.str_} and max(map(len, ids)) <= _LONGEST):
+            ids = np.array(ids)
+    if type(ids) is not np.ndarray or ids.ndim != 1 or ids.dtype.kind != known.dtype.kind:
+        return None
+    return ids if ids.itemsize <= 4 * _LONGEST else None
 
 
 def whole_number(text: str) -> int | None:

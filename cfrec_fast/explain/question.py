@@ -69,7 +69,10 @@ def questions_of(
 
 
 def _list_lengths(given: Any) -> np.ndarray:
-    return np.array([limits.check("top_n", each) for each in np.atleast_1d(given).tolist()], int)
+    lengths = np.atleast_1d(given)
+    for each in (np.unique(lengths) if (lengths.dtype.kind, lengths.ndim) == ("i", 1) else lengths).tolist():
+        limits.check("top_n", each)
+    return lengths.astype(int)
 
 
 @dataclass

@@ -90,8 +90,9 @@ class Audience:
         if part is None:
             return ALL_ITEMS
         if not isinstance(part, Mapping):
-            _, shared, self.candidate_ids = item_list(self._trained_on, "candidates", part, self.device)
-            return Candidates(shared)
+            listed = item_list(self._trained_on, "candidates", part, self.device)
+            self.candidate_ids = listed.item_ids
+            return Candidates(listed.rows)
         values = self.entries(part)
         owners, rows = np.divmod(self._pairs("candidates", values), self.data.n_items)
         lengths, has_own = np.bincount(owners, minlength=len(values)), [each is not None for each in values]
@@ -106,16 +107,13 @@ class Audience:
         if callable(part):
             return as_tensor(_chosen(part, data.values), self.device)
         mask, spans = np.zeros(len(data), bool), self.batch.spans
-        owners, own = spans.owners().cpu().numpy(), spans.indices().cpu().numpy()
+        own = spans.indices().cpu().numpy()
         if not isinstance(part, Mapping):
-            named = item_list(self._trained_on, "removable", part, self.device).rows.cpu().numpy()
-            allowed = np.zeros(data.n_items, bool)
-            allowed[named] = True
-            mask[own] = allowed[data.items[own]]
+            mask[own] = item_list(self._trained_on, "removable", part, self.device).is_named[data.items[own]]
             return as_tensor(mask, self.device)
         values = self.entries(part)
         pairs = self._pairs("removable", [None if callable(each) else each for each in values])
-        unlimited = np.array([each is None for each in values], bool)
+        owners, unlimited = spans.owners().cpu().numpy(), np.array([each is None for each in values], bool)
         mask[own] = unlimited[owners] | np.isin(owners * data.n_items + data.items[own], pairs)
         for row, each in zip(self.rows, values, strict=True):
             if callable(each):

@@ -34,11 +34,13 @@ class Recommendations(NamedTuple):
     @classmethod
     def of(cls, data: Interactions, rows: Tensor, scores: Tensor, *, single: bool) -> "Recommendations":
         places, values = rows.cpu().numpy(), scores.cpu().numpy()
-        filled = (places >= 0).any(0) | (len(places) == 0)
-        places, values = places[:, filled], values[:, filled]
-        items = data.item_ids[places]
-        if (places < 0).any():
-            items = np.where(places < 0, None, items.astype(object))
+        if has_gaps := places.min(initial=0) < 0:
+            filled = (places >= 0).any(0)
+            places, values = places[:, filled], values[:, filled]
+        items = data.item_ids.take(places)
+        if has_gaps and (places < 0).any():
+            items = items.astype(object)
+            items[places < 0] = None
         return cls(items[0], values[0]) if single else cls(items, values)
 
 

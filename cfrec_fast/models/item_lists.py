@@ -21,6 +21,8 @@ class ItemList(NamedTuple):
     """Ascending."""
     item_ids: np.ndarray
     """Read-only, as all results with this list share it."""
+    is_named: np.ndarray
+    """A bool for each of all items."""
 
 
 _LATEST: WeakKeyDictionary[Interactions, dict[str, ItemList]] = WeakKeyDictionary()
@@ -36,7 +38,7 @@ def item_list(data: Interactions, role: str, given: Any, device: torch.device) -
     rows = np.flatnonzero(allowed)
     item_ids = data.item_ids[rows]
     item_ids.setflags(write=False)
-    found = ItemList(given, as_tensor(rows, device), item_ids)
+    found = ItemList(given, as_tensor(rows, device), item_ids, allowed)
     # Anything else in a list, such as a tensor, could change and stay the same object.
     if not isinstance(given, list | tuple | set | frozenset) or all(
         issubclass(kind, str | int | float | np.generic) for kind in set(map(type, given))

@@ -11,7 +11,7 @@ from torch import Tensor
 from cfrec_fast.ops.head import Head
 from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.signature import call
-from cfrec_fast.ops.spans import Spans
+from cfrec_fast.ops.spans import Spans, ascending
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ class Problems:
 
     def pair_scores(self, owners: Tensor, rows: Tensor) -> Tensor:
         """The score of vector `owners[i]` for row `rows[i]` of the features."""
-        ordered, order = owners.sort(stable=True)
-        distinct, counts = ordered.unique_consecutive(return_counts=True)
+        order = ascending(owners.long())
+        distinct, counts = owners.take(order).unique_consecutive(return_counts=True)
         loss = Loss(rows[order].int(), self.vectors.new_zeros(len(rows)), penalty=0.0)
         scores = Problems(self.vectors[distinct], Spans.packed(counts), self.head, loss).scores()
         return torch.empty_like(scores).index_copy_(0, order, scores)

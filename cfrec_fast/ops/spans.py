@@ -41,8 +41,8 @@ class Spans:
 
     def owners(self) -> Tensor:
         """For each entry of each span in turn, which span it is in."""
-        if self.length.shape[0] == 1:
-            return self.length.new_zeros(int(self.length))
+        if self.length.is_cpu:  # torch would wake its threads even for two spans
+            return torch.from_numpy(np.arange(len(self)).repeat(self.length.numpy()))
         return torch.repeat_interleave(self.length)
 
     def owners_of(self, indices: Tensor) -> Tensor:

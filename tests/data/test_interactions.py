@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cfrec_fast.data import ids
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import InputError, ModelFileError
 
@@ -131,3 +132,16 @@ def test_deleting_some_interactions_of_one_user():
     data = Interactions.from_arrays(["a", "a", "b", "a"], [7, 8, 7, 9], [1, 2, 3, 4]).without("a", [7, 9])
     assert (data.history("a").tolist(), data.history("b").tolist()) == ([8], [7])
     assert (data.values.tolist(), data.item_ids.tolist()) == ([2, 3], [7, 8, 9])
+
+
+@pytest.mark.parametrize("count", [1, 7, 3_000])
+@pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, list, tuple])
+def test_ids_are_found_alike_in_every_form(count, kind, form):
+    rng = np.random.default_rng(count)
+    known = np.unique(rng.integers(5, 2_000, 900).astype(kind))
+    row_of = {str(each): row for row, each in enumerate(known)}
+    for given_kind in (int, str):
+        wanted = rng.integers(0, 20_000, count) // rng.choice([1, 10], count)
+        found = ids.find(known, form(wanted.astype(given_kind)), "item")
+        assert found.tolist() == [row_of.get(str(each), -1) for each in wanted]

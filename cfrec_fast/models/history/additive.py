@@ -4,7 +4,7 @@ Items with the same score rank in the order of their IDs. Nothing here takes tim
 the catalogue if the matrix is sparse, but `score_all`.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -16,6 +16,7 @@ from cfrec_fast.models.rows import Rows
 from cfrec_fast.models.users import ALL_ITEMS, Candidates, UserBatch
 from cfrec_fast.ops import native
 from cfrec_fast.ops.additive import TILE, ItemWeights, lists, sums_width
+from cfrec_fast.ops.records import altered
 from cfrec_fast.ops.signature import call
 from cfrec_fast.ops.spans import Lists, Spans
 
@@ -53,10 +54,10 @@ class AdditiveBatch(UserBatch):
     def __getitem__(self, which: Tensor) -> Self:
         removed = None if self.removed is None else self.removed[which]
         sums = self.sums and (self.sums[0], self.sums[1][which])
-        return replace(self, rows=self.rows[which], spans=self.spans[which], removed=removed, sums=sums)
+        return altered(self, rows=self.rows[which], spans=self.spans[which], removed=removed, sums=sums)
 
     def without(self, sets: Lists) -> Self:
-        return replace(self, removed=sets, refits=False)
+        return altered(self, removed=sets, refits=False)
 
     def fold_in(self, histories: Interactions) -> Self:
         return self.of(self.matrix, histories, self.device)
@@ -73,7 +74,7 @@ class AdditiveBatch(UserBatch):
             return self
         sums = self.values.new_empty(shape)
         call("item_sums", **self._model_arguments(), sums=sums)
-        return replace(self, sums=(sums, self.positions))
+        return altered(self, sums=(sums, self.positions))
 
     def arguments(self, candidates: Candidates = ALL_ITEMS) -> dict[str, Any]:
         sums, row = self.sums or (None, None)
