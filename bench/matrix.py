@@ -1,6 +1,6 @@
 """Times every feature on inputs that nothing was tuned to, and again at ten times the size. Linux only.
 
-`python bench/matrix.py [--write] [--only WORD] [WORD ...]` runs the cases whose names hold one of the words.
+`python bench/matrix.py [--write] [WORD ...] [--only WORD ...]` runs the cases whose names hold one of the words.
 """
 
 import argparse
@@ -313,7 +313,7 @@ def time_case(case, only, times):
     seconds, model = timed(partial(make, data), 1)
     yield "making the model (in all)", Cell(seconds, peak=peak_since(before))
     for feature in features:
-        if only in feature:
+        if any(word in feature for word in only):
             yield feature, time_feature(feature, model)
 
 
@@ -322,7 +322,8 @@ def time_commands(only, times):
         pyarrow.csv.write_csv(ratings("usual", times).to_arrow(), Path(folder, "ratings.csv"))
         for command in COMMANDS:
             words = command.split()
-            if only in command or words[0] == "train" or words[-2:] == ["-o", "why.csv"]:  # others need those
+            is_needed = words[0] == "train" or words[-2:] == ["-o", "why.csv"]  # by the others
+            if is_needed or any(word in command for word in only):
                 arguments = [sys.executable, "-m", "cfrec_fast", *words]
                 run = timed(
                     partial(subprocess.run, arguments, check=True, capture_output=True, cwd=folder), 1
@@ -364,7 +365,7 @@ def write(new, order):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--only", default="", help="the features whose names hold this")
+    parser.add_argument("--only", nargs="+", default=[""], help="the features whose names hold one of these")
     parser.add_argument("--write", action="store_true", help="put the rows into docs/timing-matrix.md")
     options = parser.parse_args()
     if options.write and SCALE != 1:
