@@ -1,6 +1,6 @@
 """Times every feature on inputs that nothing was tuned to, and again at ten times the size. Linux only.
 
-`python bench/matrix.py [--write] [WORD ...] [--only WORD ...]` runs the cases whose names hold one of the words.
+`python bench/matrix.py [--write] [WORD ...] [--only WORD ...]` runs the cases whose names hold a word.
 """
 
 import argparse
