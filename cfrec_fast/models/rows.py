@@ -14,7 +14,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.ops import kernels  # noqa: F401 - defines the operators
 from cfrec_fast.ops.spans import Spans
 
-_PIECE = 1 << 20
+_PIECE = 1 << 19
 
 
 class Side(NamedTuple):

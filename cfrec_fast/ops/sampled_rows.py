@@ -87,8 +87,9 @@ class SampledLeverage:
     """It is `known` for the rows of a sample. That of another is its user's number times its item's."""
 
     chance: Tensor
-    known: Lists
-    """With a spare value at the end."""
+    known: Tensor
+    """User after user, with a spare value at the end."""
+    known_begin: Tensor
     of_user: Tensor
     of_item: Tensor
 
@@ -102,8 +103,8 @@ class SampledLeverage:
             chance=self.chance,
             items=problems.loss.rows,
             start=own.begin,
-            known_begin=self.known.spans.begin.index_select(0, users),
-            known=self.known.values,
+            known_begin=self.known_begin.index_select(0, users),
+            known=self.known,
             of_user=self.of_user.index_select(0, users),
             of_item=self.of_item,
             leverage=leverage,

@@ -46,7 +46,7 @@ def test_rare_items_are_exact_and_popular_ones_close(backend):
     counts = np.bincount(model.data.items, minlength=model.data.n_items)
     is_rare, is_popular = counts <= SAMPLE, counts > 2 * SAMPLE
     assert is_popular[model.data.items].mean() > 0.4 < is_rare.mean()
-    assert len(sampled.known.values) == pytest.approx(counts.clip(max=SAMPLE).sum(), rel=0.05)
+    assert len(sampled.known) == pytest.approx(counts.clip(max=SAMPLE).sum(), rel=0.05)
 
     rare_rows = is_rare[model.data.items]
     np.testing.assert_allclose(leverage[rare_rows], true_leverage[rare_rows], rtol=1e-4)

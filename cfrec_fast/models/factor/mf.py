@@ -126,7 +126,9 @@ class MF(FactorModel):
         """A vector is [factors, bias/feature], and it meets the other side's [factors, feature]."""
         vectors, other, feature = self._vectors(weights, own), _OTHER[own], self.bias_feature(own)
         head = Head.dot(with_column(weights[other], feature), weights[f"{other}_bias"] + weights["mean"])
-        spans = Spans(side.spans.begin.repeat(replicas), side.spans.length.repeat(replicas))
+        spans = side.spans
+        if replicas > 1:
+            spans = Spans(spans.begin.repeat(replicas), spans.length.repeat(replicas))
         return Problems(vectors, spans, head, Loss(side.others, side.values, self.regularization or 0.0))
 
     def fit(self, data: Interactions, device: Device = "auto") -> Self:

@@ -26,15 +26,20 @@ def sampled_adaptation(rows: Rows, items: ItemRidge, only: Tensor | None) -> tup
     # No leverage depends on the ratings, so any numbers serve as those, and the result can take their place.
     known, variance = chance.new_zeros(len(sample.values) + 1), chance.new_zeros(n_items)
     for piece in Rows(Side(sample.spans, sample.values, known[:-1]), n_items).in_pieces():
-        spans, users, _, source = piece.by_item
-        assert source is not None
-        spans = spans[own := spans.length.nonzero()[:, 0]]
-        weights = (counts[own] / spans.length).repeat_interleave(spans.length.int(), output_size=len(users))
-        variance[own] = items.leverage(Lists(spans, users), weights, source, known)
+        _solve(items, piece.by_item, counts, known, variance)
+        del piece  # before the next one is made
     # A sample's inverse is too large by about the mean leverage of its rows, as far as they outweigh λ.
     variance *= 1 - (1 - chance) * (1 - items.penalty * variance).square() * size / enough
     of_user = _per_variance(items, histories, tuning.TYPICAL_POPULAR_ITEM * enough)
-    return SampledLeverage(chance, Lists(sample.spans, known), of_user, variance), variance
+    return SampledLeverage(chance, known, sample.spans.begin, of_user, variance), variance
+
+
+def _solve(items: ItemRidge, sample: Side, counts: Tensor, leverage: Tensor, variance: Tensor) -> None:
+    """Each item's sample is weighted up to its count."""
+    assert sample.source is not None
+    spans = sample.spans[own := sample.spans.length.nonzero()[:, 0]]
+    weights = (counts[own] / spans.length).repeat_interleave(spans.length.int())
+    variance[own] = items.leverage(Lists(spans, sample.others), weights, sample.source, leverage)
 
 
 def _per_variance(items: ItemRidge, histories: Spans, ratings: float) -> Tensor:
