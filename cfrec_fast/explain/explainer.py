@@ -167,7 +167,8 @@ class Explainer:
                 answered = Answered(self._tabulator, part, outcome, claim, audience.has_histories)
                 done += (count := len(part))
                 if strangers or count < total:
-                    parts.append((positions[own], answered.table()))
+                    # A copy, since the batch's own small arrays would split up the memory that it frees.
+                    parts.append((positions[own], answered.table().take(np.arange(count))))
         progress.report("Explaining", total, total)
         return Explanations(
             self._tabulator.joined(parts, audience, claim) if parts else answered,

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch  # before _cpu, so that both use torch's OpenMP runtime
 
 from cfrec_fast import _cpu
@@ -16,6 +17,7 @@ from cfrec_fast.ops import gpu
 
 Device = str | torch.device
 WARP = 32
+_CACHE_LINE = 64
 _HOST = torch.device("cpu")
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -135,8 +137,11 @@ def working_memory(device: torch.device) -> int:
     return (torch.cuda.mem_get_info(device)[0] + cached) // 4
 
 
-def _allocate(scratch: list[torch.Tensor], device: torch.device, size: int) -> int:
+def _allocate(scratch: list[Any], device: torch.device, size: int) -> int:
     scratch.clear()
+    if device == _HOST:  # glibc reuses torch's aligned blocks poorly, so its heap would grow with each batch
+        scratch.append(np.empty(size + _CACHE_LINE, np.uint8))
+        return int(-(-scratch[0].ctypes.data // _CACHE_LINE) * _CACHE_LINE)
     scratch.append(torch.empty(size, dtype=torch.uint8, device=device))
     return scratch[0].data_ptr()
 
