@@ -95,7 +95,7 @@ sanitize() {
 benchmark() { step "$stage" "${python[@]}" -m pytest -v --tb=short --durations=8 --benchmark-quiet "$@"; }
 speed() { benchmark bench/test_gpu.py -m "not network"; }
 network() { benchmark bench/test_gpu.py -m network; }
-floors() { benchmark bench/test_gpu_floors.py; }
+floors() { benchmark bench/test_floors.py -k "$device"; }
 
 all=(build smoke tests speed sanitize network floors)
 if (($# == 0)); then
