@@ -66,7 +66,7 @@ class Catalogue:
         self.items = items
         self.item_at_place = pad(items.int(), 128, value=-1)
         self.place_of_item = torch.full((len(head.bias),), -1, dtype=torch.int32, device=items.device)
-        self.place_of_item[items] = torch.arange(len(items), dtype=torch.int32, device=items.device)
+        self.place_of_item.put_(items, torch.arange(len(items), dtype=torch.int32, device=items.device))
         blocks, width = len(self.item_at_place) // 32, head.features.shape[1]
         self.blocks = head.features.new_empty(blocks, width + len(bounds.rows), 32)
         pieces = self.blocks.split(_ITEMS_AT_ONCE // 32), pad(items, 128).split(_ITEMS_AT_ONCE)
@@ -74,7 +74,7 @@ class Catalogue:
             piece[:, :width] = head.features.index_select(0, own).view(len(piece), 32, width).mT
         for place, row in enumerate(bounds.rows, width):
             self.blocks[:, place] = pad(row.take(items), 128, value=-torch.inf).view(blocks, 32)
-        bound = bounds.bound[items[::128]]
+        bound = bounds.bound.take(items[::128])
         radius = pad(bounds.radius.take(items), 128).view(-1, 128).amax(1).flip(0).cummax(0).values.flip(0)
         self.arguments = {
             **head.arguments,

@@ -47,9 +47,11 @@ CF_INLINE void accumulate(X (&sums)[kTile], const float* weights, int stride, in
     }
     weights += stride;
   };
+  constexpr bool kUnrolled =
+      2 * kTile * X::kSize <= kAccumulators || kAccumulators > 16;  // or sums would spill
   int k = 0;
   CF_OVERLAP_LOADS(kTile * X::kSize > 4 ? 1 : 2)
-  for (; k + 4 <= count; k += 4) step(k), step(k + 1), step(k + 2), step(k + 3);
+  for (; kUnrolled && k + 4 <= count; k += 4) step(k), step(k + 1), step(k + 2), step(k + 3);
   CF_NO_UNROLL
   for (; k < count; ++k) step(k);
 }

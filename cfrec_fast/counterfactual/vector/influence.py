@@ -105,7 +105,7 @@ class PairInfluence:
 
     def _keep(self, items: Tensor) -> None:
         vectors, grams = self.store
-        missing = items[self.slot_of_item[items] < 0]
+        missing = items[self.slot_of_item.take(items) < 0] if self.slots_used else items
         if self.slots_used + len(missing) > len(grams):
             self.slot_of_item.fill_(-1)
             self.slots_used, missing = 0, items

@@ -143,7 +143,9 @@ class NCF(FactorModel):
         readout = weights["out.weight"][0]
         output, scale = readout.tensor_split([len(readout) - weights["user_gmf"].shape[1]])
         # In float64, so that every device and thread count rounds to the same features.
-        first = weights[f"{other}_mlp"].double() @ first_layer[other].double().T + weights["layers.0.bias"]
+        first = torch.addmm(
+            weights["layers.0.bias"].double(), weights[f"{other}_mlp"].double(), first_layer[other].double().T
+        )
         head = Head.mlp(
             linear=weights[f"{other}_gmf"] * scale,
             first=first.float(),
