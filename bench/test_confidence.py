@@ -72,9 +72,15 @@ def test_found_sets_hold(kind, name, report):
 
 
 def test_sparse_mf_with_a_stated_penalty(report):
-    """The default finds too little taste there to have sets."""
-    model = cf.MF(32, 3.0).fit(dataset(SPARSE[1]), device="cpu")
-    for row in rows("MF", SPARSE[1], *judge("MF", model)):
+    for row in rows("MF", SPARSE[1], *judge("MF", model_of("MF(32, 3.0)", SPARSE[1]))):
+        report(row)
+
+
+@pytest.mark.parametrize("kind", ["RecBole BPR", "RecBole NeuMF"])
+def test_calibrated_on_request(kind, report):
+    """These are too much work for `wrap`."""
+    model = cf.calibrate(model_of(kind, DENSE[1]), retrainings=6, device="cpu")
+    for row in rows(kind, f"{DENSE[1]}, calibrated", *judge(kind, model)):
         report(row)
 
 

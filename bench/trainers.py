@@ -49,4 +49,6 @@ def model_of(kind, name, **options):
         torch.manual_seed(0)
         adam(module := PlainMF(data), data, epochs=30)
         return cf.wrap(module, data, weight_decay=WEIGHT_DECAY, retrain=adam, check_data=False, **options)
+    if kind == "MF(32, 3.0)":  # the default finds too little taste in sparse data to have sets
+        return cf.MF(32, 3.0).fit(data, device="cpu")
     return trained(kind, name)

@@ -38,12 +38,26 @@ def split_users(data):
     return cf.Interactions.from_arrays(is_first.cumsum(), data.items[order], data.values[order])
 
 
+def with_tail(data):
+    """A fifth of each item's ratings go to five rare copies of it, so that the median item has few."""
+    rng = np.random.default_rng(1)
+    copies = rng.integers(1, 6, len(data)) * (rng.random(len(data)) < 0.2)
+    return cf.Interactions.from_arrays(data.users, 6 * data.items + copies, data.values)
+
+
 @cache
 def dataset(name: str):
-    """A public or a generated set. Names like "ml-1m 5%" and "ml-100k 30% split" make a public one sparse."""
+    """A public or a generated set. Names like "ml-1m 5%" and "ml-100k 30% split" make a public one sparse,
+    and "ml-1m 600 tailed" has so many of its users and a long tail of items."""
     whole, _, last = name.rpartition(" ")
     if last == "split":
         return split_users(dataset(whole))
+    if last == "tailed":
+        return with_tail(dataset(whole))
+    if last.isdigit():
+        data = dataset(whole)
+        kept = np.isin(data.user_ids[data.users], some_users(data, int(last)))
+        return cf.Interactions.from_arrays(data.users[kept], data.items[kept], data.values[kept])
     if last.endswith("%"):
         return thinned(dataset(whole), float(last[:-1]) / 100)
     if name not in GENERATED:

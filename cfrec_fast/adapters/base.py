@@ -28,6 +28,7 @@ class Wrapped(FactorModel):
     """Subclasses are dataclasses of their settings. They import their library only to retrain."""
 
     converged = False
+    is_dot_product = True
     protocols: ClassVar[tuple[str, ...]] = ("warm", "scratch")
     library: ClassVar[tuple[str, str] | None] = None
     """What retraining imports, and the package that provides it."""
@@ -41,8 +42,9 @@ class Wrapped(FactorModel):
         return asdict(self)  # type: ignore[call-overload]
 
     def prior(self) -> Calibration | None:
-        usual = "steady" if self.protocol == "scratch" else "unsettled"
-        return Calibration.prior("sampled" if self.training() else usual, self.data)
+        if self.training():
+            return Calibration.prior("sampled" if self.is_dot_product else "sampled network", self.data)
+        return Calibration.prior("steady" if self.protocol == "scratch" else "unsettled", self.data)
 
     @abstractmethod
     def retraining_cost(self) -> float:

@@ -19,6 +19,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.errors import CfrecError, InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.base import CPU, Weights
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import objectives
 from cfrec_fast.models.factor.sampling import Training
 from cfrec_fast.models.rows import Rows
@@ -141,6 +142,10 @@ class RecBoleBPR(_RecBole):
 
     kind = "recbole-bpr"
 
+    def prior(self) -> Calibration:
+        name = "sampled by Adam" if self.adam_restraint else "sampled"
+        return Calibration.prior(name, self.data, sparse="sampled")
+
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         users, items = weights["user_embedding.weight"], weights["item_embedding.weight"]
         loss = objectives.pairwise(rows, **self._sampling(rows, tuning.NEGATIVES))
@@ -154,6 +159,7 @@ class RecBoleNeuMF(_RecBole):
     """The mean cross-entropy of the positives and their negatives. Scores are logits."""
 
     kind = "recbole-neumf"
+    is_dot_product = False
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         user_gmf, item_gmf, user_mlp, item_mlp = (

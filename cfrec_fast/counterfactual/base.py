@@ -68,6 +68,14 @@ class Counterfactual:
         """By how much `without` has to say that a set of that size wins, which moved a gap that far."""
         return 0.0
 
+    def shortfall(self, goal: Goal, after: Any) -> Tensor | float:
+        """By how much a retraining is known to fall short of the lead that `without` gave these users."""
+        return 0.0
+
+    def corrector(self) -> Any:
+        """For an estimate that can learn from retrainings: a `Corrector`."""
+        return None
+
     def error_model(self, goal: Goal) -> dict[str, Any]:
         """An estimate's `margins`, `curve` and `noisy_base`; see csrc/core/aftermath.h."""
         return {}

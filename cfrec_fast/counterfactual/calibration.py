@@ -1,14 +1,17 @@
 """The error model of an estimate: learning it from retrainings, and the margins and confidence it gives."""
 
 import math
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cfrec_fast import tuning
-from cfrec_fast.models.calibration import Calibration
+from cfrec_fast.models.calibration import Calibration, relative_length
+
+Arrays = TypeVar("Arrays", bound=tuple)
 
 _LEAST_FACTOR, _OUT_OF_REACH = 1e-6, 1e6
 _JUST_BELOW = 1e-3
@@ -23,6 +26,10 @@ class Evidence(NamedTuple):
     lead: np.ndarray
     error: np.ndarray
     """The estimated lead less the real one."""
+
+
+def joined(parts: list[Arrays]) -> Arrays:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Bar(NamedTuple):
@@ -59,11 +66,11 @@ def bar(calibration: Calibration, lengths: Tensor, unit: float, *, confidence: f
 def _needed(calibration: Calibration, confidence: float) -> float:
     """The lead, in scales, that gives this confidence. Few sets cannot vouch for a very high one."""
     quantile = np.interp(confidence, calibration.levels, calibration.errors, right=_OUT_OF_REACH)
-    return max(float(quantile), tuning.LEAST_MARGIN)
+    return max(float(quantile) + calibration.doubt, tuning.LEAST_MARGIN)
 
 
-def learn(evidence: Evidence, prior: Calibration) -> Calibration:
-    """Fit the scale, starting from the prior's, and take conformal quantiles of the errors over it."""
+def learn(evidence: Evidence, prior: Calibration, allowance: float = tuning.ALLOWANCE) -> Calibration:
+    """Fit the scale, starting from the prior's, and then the lead in scales that each level takes."""
     from scipy.optimize import minimize
 
     start, overstated = _parameters(prior), evidence.error > 0
@@ -80,8 +87,35 @@ def learn(evidence: Evidence, prior: Calibration) -> Calibration:
     # Rounded, so that the last digits of a retraining do not reach the explanations.
     base, share, share_of_one = (float(f"{math.exp(each):.2g}") for each in best[:3])
     terms = base, share, share_of_one, round(float(best[3]), 1), round(float(best[4]), 1)
-    scale = scales(Calibration(*terms, ()), evidence)
-    return Calibration(*terms, _cautious(evidence.error / scale, evidence.lead / scale), sets=len(scale))
+    return with_levels(Calibration(*terms, ()), evidence, allowance)
+
+
+def with_levels(scale: Calibration, evidence: Evidence, allowance: float = tuning.ALLOWANCE) -> Calibration:
+    """A large lead is more often an overstated one. So errors are taken as slope·lead + a rest, and a set
+    holds if (1 − slope)·lead exceeds its rest."""
+    leads, errors = np.array([evidence.lead, evidence.error]) / scales(scale, evidence)
+    apart = leads - leads.mean()
+    slope = apart @ errors / max(apart @ apart + errors.var() / tuning.SLOPE_WIDTH**2, 1e-30)
+    slope = slope.clip(*tuning.SLOPE_RANGE)
+    rests, seen = (
+        (errors - slope * leads)[np.argsort(-leads, kind="stable")],
+        np.quantile(leads, [0.05, 0.95]),
+    )
+
+    def needed(count: int, allowance: float = 0.0) -> np.ndarray:
+        """By the sets with the largest leads. Beyond the leads that were seen, the slope does not help."""
+        rest = quantiles(rests[:count], allowance)
+        return np.maximum(lead := rest / (1 - slope), rest + slope * lead.clip(*seen))
+
+    bounds, deciding = needed(len(leads)), tuning.LEVELS.index(tuning.CONFIDENCE)
+    # Where few sets reach a high level, they may do so just because they are overstated. So it must also hold
+    # among those that reach it, or else among the nearest to that.
+    for level in range(deciding, len(bounds)):
+        own = needed(max(tuning.LEAST_REACHING, int((leads > bounds[level]).sum())))
+        bounds[level] = own[level : level + 1].max(initial=bounds[level])
+    doubt = max(needed(len(leads), allowance)[deciding] - bounds[deciding], 0.0)
+    levels = tuple(np.maximum.accumulate(bounds).round(2).tolist())
+    return replace(scale, errors=levels, sets=len(leads), doubt=round(float(doubt), 2))
 
 
 def quantiles(errors: np.ndarray, allowance: float = 0.0) -> np.ndarray:
@@ -93,16 +127,6 @@ def quantiles(errors: np.ndarray, allowance: float = 0.0) -> np.ndarray:
     levels = levels[levels <= count / (count + 1)]
     ranks = np.ceil((levels + allowance * np.sqrt(levels * (1 - levels) / count)) * (count + 1) - 1e-9)
     return np.sort(errors)[ranks.astype(int).clip(max=count) - 1]
-
-
-def _cautious(errors: np.ndarray, leads: np.ndarray) -> tuple[float, ...]:
-    """Where few sets reach a level, they may do so just because they are overstated. So it must also hold
-    among those that reach it, or else among the nearest to that."""
-    bounds, by_lead = quantiles(errors, tuning.ALLOWANCE), errors[np.argsort(-leads, kind="stable")]
-    for level, bound in enumerate(bounds):
-        own = quantiles(by_lead[: max(tuning.LEAST_REACHING, int((leads > bound).sum()))])
-        bounds[level] = own[level : level + 1].max(initial=bound)
-    return tuple(np.maximum.accumulate(bounds).round(2).tolist())
 
 
 def scales(calibration: Calibration, evidence: Evidence) -> np.ndarray:
@@ -121,5 +145,4 @@ def _parameters(calibration: Calibration) -> np.ndarray:
 
 def _terms(parameters: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """[base, share and share of one; histories]"""
-    relative = np.log(lengths.clip(*tuning.HISTORY_RANGE) / tuning.USUAL_HISTORY)
-    return np.exp(parameters[:3, None] + parameters[[3, 4, 4], None] * relative)
+    return np.exp(parameters[:3, None] + parameters[[3, 4, 4], None] * relative_length(lengths))

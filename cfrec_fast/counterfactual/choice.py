@@ -10,6 +10,7 @@ from cfrec_fast.counterfactual.vector.expected import ExpectedRefit
 from cfrec_fast.counterfactual.vector.posterior import PosteriorRefit
 from cfrec_fast.counterfactual.vector.refit import VectorRefit
 from cfrec_fast.counterfactual.vector.tangent import TangentRefit
+from cfrec_fast.counterfactual.vector.unsettled import UnsettledRefit
 from cfrec_fast.models.base import Model
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm import FM
@@ -33,8 +34,10 @@ def rescored(model: Model, everyone: UserBatch) -> Counterfactual:
 
 @retrained.register
 def _(model: FactorModel, everyone: VectorBatch) -> Counterfactual:
-    refit = ExpectedRefit if model.training() else _plain_refit(everyone)
-    return refit(model, everyone)
+    if model.training():
+        return ExpectedRefit(model, everyone)
+    is_unsettled = everyone.scorer.is_dot_product and not model.converged
+    return (UnsettledRefit if is_unsettled else _plain_refit(everyone))(model, everyone)
 
 
 @rescored.register

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from cfrec_fast import tuning
 from cfrec_fast.counterfactual import choice
 from cfrec_fast.counterfactual.base import Counterfactual
-from cfrec_fast.counterfactual.calibration import Evidence, learn
+from cfrec_fast.counterfactual.calibration import Evidence, joined, learn
 from cfrec_fast.counterfactual.goal import Goal
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.data.notes import counted, note
@@ -45,11 +46,13 @@ def calibrate(
     """
     retrainings, seed = checks.whole("retrainings", retrainings), checks.whole("seed", seed, least=0)
     before = trained(model).protocol, model.calibration
-    model.protocol, model.calibration = protocol or model.protocol, None
+    model.protocol = protocol or model.protocol
+    if model.calibration is not None and model.calibration.sets:
+        model.calibration = None
     try:
         if (sets := _calibrate(model, retrainings, seed, choose_device(device))) is None:
             model.protocol, model.calibration = before
-        elif model.calibration is None:
+        elif sets < tuning.LEAST_SETS:
             note(f"Only {counted(sets, 'set')} to calibrate on: the confidence rests on other data.")
     except BaseException:
         model.protocol, model.calibration = before
@@ -84,56 +87,76 @@ def _calibrate(model: Model, retrainings: int, seed: int, device: torch.device) 
     # The second round searches with the margins of the first, so that its sets are like the later ones.
     rounds = [retrainings] if retrainings < 4 else [retrainings // 2, retrainings - retrainings // 2]
     parts: list[Evidence] = []
-    sets = 0
+    sets, corrector = 0, estimate.corrector()
     for count, own in zip(rounds, rows.tensor_split(len(rounds)), strict=True):
-        estimate = (model.calibration and choice.retrained(model, everyone)) or estimate
-        parts += measure(estimate, own, count, group)
+        estimate = (sets >= tuning.LEAST_SETS and choice.retrained(model, everyone)) or estimate
+        parts += measure(estimate, own, count, group, corrector)
         if (sets := sum(len(part.error) for part in parts)) >= tuning.LEAST_SETS:
-            evidence = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
-            model.calibration = learn(evidence, prior)
+            used = (model.calibration or prior).correction
+            correction, evidence = corrector.learn(used) if corrector else (None, joined(parts))
+            is_untried = len(rounds) == 1 and correction is not None
+            allowance = tuning.UNTRIED_ALLOWANCE if is_untried else tuning.ALLOWANCE
+            model.calibration = replace(learn(evidence, prior, allowance), correction=correction)
     return sets
 
 
-def measure(estimate: Counterfactual, rows: Tensor, retrainings: int, group: int) -> Iterator[Evidence]:
+class _Sets(NamedTuple):
+    claims: Claims
+    lead: Tensor
+    """That which the search holds against its margins."""
+    change: Tensor
+    after: UserBatch
+    pool: Tensor
+    slot: Tensor
+
+    def at(self, which: Tensor) -> "_Sets":
+        columns: Any = self
+        return _Sets(*(each[which] for each in columns))
+
+
+def measure(
+    estimate: Counterfactual, rows: Tensor, retrainings: int, group: int, corrector: Any = None
+) -> Iterator[Evidence]:
     """Of the sets of the first of these users who have one, at most `group` to a retraining."""
-    wanted, everyone = retrainings * group, estimate.everyone
+    wanted, everyone, model = retrainings * group, estimate.everyone, estimate.model
     rows = rows[: tuning.USERS_PER_SET * wanted]
     if len(rows) == 0:
         return
-    claims, lead, change = _sets(estimate, rows[:wanted])
-    if len(claims) < 0.8 * wanted < len(rows):
-        claims, lead, change = _sets(estimate, rows)
-    if len(claims) == 0:
+    sets = _sets(estimate, rows[:wanted])
+    if len(sets.claims) < 0.8 * wanted < len(rows):
+        sets = _sets(estimate, rows)
+    if len(sets.claims) == 0:
         return
-    claims = claims[torch.arange(min(wanted, len(claims)), device=rows.device)]
+    claims = sets.claims[torch.arange(min(wanted, len(sets.claims)), device=rows.device)]
     groups = share_out(claims, math.ceil(len(claims) / retrainings), everyone[claims.users])
 
-    def evidence(index: int, retrained: UserBatch) -> Evidence:
-        own, members = groups[index], claims[groups[index]]
-        error = lead[own] - _lead(retrained[members.users], members.replacement)
-        scores = (column.double() / estimate.unit for column in (change[own], lead[own], error))
+    def look(index: int, retrained: UserBatch) -> Evidence:
+        members, lead, change, after, pool, slot = sets.at(groups[index])
+        error = lead - _lead(retrained[members.users], members.replacement)
+        scores = (column.double() / estimate.unit for column in (change, lead, error))
         columns = everyone.spans.length[members.users], members.sets.length, *scores
-        return Evidence(*(column.cpu().numpy() for column in columns))
+        evidence = Evidence(*(column.cpu().numpy() for column in columns))
+        if corrector is not None and estimate.calibration is not None:
+            corrector.add(evidence, after, retrained, pool, slot, estimate.calibration.correction)
+        return evidence
 
-    model = estimate.model
     removals = [claims[own].interactions(model.data) for own in groups]
-    yield from retrain_each(
-        model, removals, evidence, protocol=model.protocol, steps=None, device=rows.device
-    )
+    yield from retrain_each(model, removals, look, protocol=model.protocol, steps=None, device=rows.device)
 
 
-def _sets(estimate: Counterfactual, rows: Tensor) -> tuple[Claims, Tensor, Tensor]:
-    """The claims that the search makes, the leads that it holds against its margins, and the changes."""
+def _sets(estimate: Counterfactual, rows: Tensor) -> _Sets:
+    """Those that the search makes."""
     users = estimate.start(estimate.everyone[rows])
     goal = Goal(users, ALL_ITEMS, None, users.top(estimate.pool_size(_K))[0], _K, _MAX_SIZE, caution=1.0)
     found = estimate.kernel_search(goal) or grow_and_prune(goal, estimate.proposer(goal))
     assert found.after is not None and found.change is not None
     answers, replacement = found.answers, item_in_slot(goal.pool, found.answers)
-    lead = found.surplus + estimate.least_lead(goal, found.change, answers.size)
     in_catalogue = _lead(found.after, replacement.clamp(min=0))
+    lead = found.surplus + estimate.least_lead(goal, found.change, answers.size)
+    lead -= (answers.lead - in_catalogue).relu()
     claims = Claims(rows, goal.item, replacement, torch.zeros_like(replacement), answers.sets, ALL_ITEMS)
     kept = ((answers.size > 0) & (in_catalogue > 0) & in_catalogue.isfinite()).nonzero()[:, 0]
-    return claims[kept], lead.minimum(in_catalogue)[kept], found.change[kept]
+    return _Sets(claims, lead, found.change, found.after, goal.pool, answers.slot).at(kept)
 
 
 def _lead(users: UserBatch, items: Tensor) -> Tensor:

@@ -124,7 +124,9 @@ def _stakes(goal: Goal, counterfactual: Counterfactual, sets: Lists) -> Stakes:
         leaders, scores, of_item = after.look(n + 1, rows.candidates, Lists.of_padded(rows.item[:, None]))
         lead, rounding = rows.lead(leaders, scores, of_item)
         change = lead + before[owner, slot] - before[owner, n]
-        margin = counterfactual.least_lead(rows, change, removed.length)
+        margin = counterfactual.least_lead(rows, change, removed.length) + counterfactual.shortfall(
+            rows, after
+        )
         new = (leaders[:, :, None] != rows.pool[:, None, :n]).all(2).byte().argmax(1, keepdim=True)
         stakes.surplus[owner, slot] = lead - rounding - margin
         stakes.entering[owner, slot] = leaders.gather(1, new)[:, 0]

@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -202,7 +201,8 @@ class Model(ABC):
         if self.protocol != type(self).protocol:
             origin["protocol"] = self.protocol
         if self.calibration is not None:
-            origin["calibration"] = asdict(self.calibration)
+            own, origin["calibration"] = self.calibration.stored()
+            tensors |= own
         return tensors, {"model": self.kind, "settings": self.settings, "data": about_data, **origin}
 
     def fingerprint(self) -> str:

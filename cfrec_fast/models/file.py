@@ -27,12 +27,13 @@ def load(path: str | os.PathLike[str], kinds: dict[str, type[Model]]) -> Model:
             for name in list(tensors)
             if name.startswith("data.")
         }
+        calibration = description.get("calibration")
+        calibration = calibration and Calibration.from_stored(tensors, calibration)
         model = _untrained(path, description, kinds)
         model.adopt(Interactions.from_stored(arrays, description["data"]), tensors)
         model.replayable = description.get("replayable", False)
         model.protocol = description.get("protocol", model.protocol)
-        if "calibration" in description:
-            model.calibration = Calibration(**description["calibration"])
+        model.calibration = calibration
         return model
     except (InputError, KeyError, TypeError) as error:
         raise ModelFileError(f"{path} is damaged: {error}") from error

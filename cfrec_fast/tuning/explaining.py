@@ -80,55 +80,91 @@ NCF_SPARE_RETRAININGS, NCF_CALIBRATED = 3, (4000, 2_000_000)
 """Default training took as long as 7 to 21 retrainings on three data sets. With fewer users than this, three
 groups are so large a share that the prior is the better guide; with more ratings, it takes fewer epochs."""
 ALLOWANCE, LEAST_REACHING = 1.0, 50
-"""Without the first, 83% to 87% of the found sets of noisy trainers held on ml-latest-small; and without a
-second look at that many sets, 65% of a torch MF's on sparse Yelp. Neither number was tuned."""
+"""In standard errors of the level that decides `found`; and the least sets of a second look at those that
+reach a high level. Neither was tuned."""
+CORRECTED_ITEMS, GAIN_RANGE = 10, (0.1, 1.0)
+"""A correction is fitted on this many of each user's best items. Its gain only discounts, since a set has to
+win without it too. Not tuned."""
+LEAST_DRIFT_GAIN = 0.1
+"""The share of the squared error that the drift has to remove, to be worth a slower search. On ML-100K it
+removed nothing for replays of SVD and ALS, 13% to 20% for BPR's, and 50% to 96% where training goes on."""
+UNTRIED_ALLOWANCE = 2.0
+"""Where no set was searched with the correction, whose errors a search finds. With 1, implicit's BPR had
+87% to 95% of its found sets hold, on ML-100K and Last.fm."""
+SLOPE_WIDTH, SLOPE_RANGE = 0.3, (-0.5, 0.7)
+"""The prior's spread and the bounds for the error's slope on the lead. Not tuned. Among ten ways to get the
+levels, tried with four trainers on ML-100K, ML-1M and Last.fm, this was the simplest of the best."""
 USERS_PER_SET = 4
 """How many users are searched for each set wanted, where most have none. A matter of cost."""
-POSTERIOR_SWEEPS = 2000
-"""Of the chains that the prior "posterior" was measured on."""
-PRIORS: dict[str, tuple[tuple[float, float, float, float, float], tuple[float, ...]]] = {
+CHAIN_NOISE, POSTERIOR_SWEEPS = 0.02, 2000
+"""In units: the noise that FM's priors are stated for, and that so many sweeps are taken to have where it was
+not measured. On five sets from ML-100K and ML-1M it was 0.003 to 0.027."""
+PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "dot": (
         (0.0014, 0.0052, 0.017, -0.2, 0.1),
         (-39.8, -18.4, -9.4, -4.8, -2.4, -1.6, -0.3, 0.4, 2.0, 2.6, 3.9),
     ),
     "dot, sparse": (
-        (0.00082, 0.11, 0.049, -0.1, 0.6),
-        (-3.0, -1.6, -0.8, -0.2, 0.5, 1.2, 2.3, 3.4, 4.7, 7.3, 10.3),
+        (0.0015, 0.011, 0.11, 0.1, 0.8, 0.4),
+        (-16.8, -7.4, -2.6, -1.1, -0.3, -0.1, 0.5, 1.1, 3.0, 4.7, 27.2),
     ),
     "frozen": (
         (0.0051, 0.0034, 0.014, 0.5, 0.5),
         (-9.9, -4.0, -1.6, -0.6, 0.1, 0.5, 2.0, 2.8, 4.7, 5.8, 6.0),
     ),
-    "long-tailed posterior": (
-        (0.008, 0.029, 0.056, 0.2, 0.3),
-        (-2.2, -0.8, 0.1, 1.0, 1.8, 2.1, 2.8, 3.8, 7.5, 10.4),
+    "implicit, sparse": (
+        (0.072, 0.021, 0.0099, 0.8, 0.5, 1.0),
+        (-5.4, -2.5, -0.7, 0.0, 0.7, 1.1, 1.9, 2.8, 5.1, 5.5, 8.3),
     ),
     "mixed": ((0.01, 0.04, 0.125, 0.0, 0.0), (-3.2, -1.4, -0.1, 0.4, 1.0, 1.4, 2.0, 3.6, 6.6, 18.2)),
     "network": ((0.02, 0.01, 0.6, 0.0, 0.0), (-6.7, -3.6, -1.4, -0.8, -0.2, -0.1, 0.2, 1.2, 2.3, 3.5, 4.8)),
     "posterior": (
-        (0.0086, 0.036, 0.017, -0.1, 0.1),
-        (-5.5, -2.4, -0.5, 0.2, 0.8, 1.2, 2.8, 3.3, 5.7, 8.8, 14.2),
+        (0.02, 0.034, 0.015, -0.2, 0.4, 0.7),
+        (-7.3, -3.7, -1.4, -0.4, 0.4, 0.9, 1.6, 2.7, 4.4, 6.4, 9.8),
     ),
-    "sampled": ((0.086, 0.045, 0.042, 0.1, 0.0), (-1.5, 0.0, 1.3, 2.0, 2.9, 3.5, 4.2, 5.0, 5.7, 6.0, 7.5)),
+    "posterior, sparse": (
+        (0.019, 0.066, 0.02, 0.2, 0.2, 0.2),
+        (-1.6, -0.3, 1.1, 1.9, 2.4, 2.9, 3.6, 4.5, 7.0, 7.0, 7.2),
+    ),
+    "sampled": (
+        (0.086, 0.045, 0.042, 0.1, 0.0, 0.3),
+        (-1.4, -0.4, 0.9, 1.8, 2.6, 3.3, 4.1, 6.4, 6.7, 6.7, 7.2),
+    ),
+    "sampled by Adam": (
+        (0.086, 0.045, 0.042, 0.1, 0.0, 0.3),
+        (-2.7, -1.5, -0.5, 0.2, 0.9, 1.4, 4.1, 6.4, 6.7, 6.7, 8.8),
+    ),
+    "sampled network": (
+        (0.11, 0.024, 0.58, 0.1, 0.2, 0.7),
+        (-2.8, -1.8, -0.3, 0.7, 2.2, 3.0, 3.9, 6.5, 7.9, 7.9, 11.2),
+    ),
+    "sampled network, sparse": (
+        (0.021, 0.082, 0.021, 0.3, -0.1, 0.1),
+        (-2.0, -0.1, 0.7, 1.3, 2.1, 2.6, 3.5, 4.2, 4.9, 6.0, 6.4),
+    ),
     "sampled, sparse": (
-        (0.12, 0.073, 0.031, -0.2, 0.6),
-        (-0.4, 0.7, 2.2, 3.0, 3.9, 4.2, 5.2, 5.8, 6.6, 7.1, 7.2),
+        (0.16, 0.066, 0.011, -0.1, 0.4, 0.0),
+        (-0.2, 0.8, 2.4, 3.8, 5.1, 5.9, 7.6, 8.7, 9.2, 9.2, 9.5),
     ),
-    "steady": ((0.012, 0.025, 0.014, -0.4, 0.5), (-4.5, -2.2, -0.6, 0.3, 1.2, 1.7, 2.4, 2.8, 3.9, 5.0, 5.6)),
+    "steady": (
+        (0.013, 0.028, 0.0061, -0.3, 0.7, 0.1),
+        (-3.7, -2.1, -0.8, 0.0, 0.8, 1.3, 1.9, 2.6, 4.3, 5.5, 5.5),
+    ),
     "steady, sparse": (
-        (0.01, 0.037, 0.012, 0.3, 0.7),
-        (-5.5, -1.9, -0.7, 0.1, 0.7, 1.3, 2.3, 4.2, 5.5, 7.0, 7.8),
+        (0.0092, 0.044, 0.023, 0.2, 0.6, 0.6),
+        (-4.0, -1.8, -0.6, 0.0, 0.8, 1.3, 2.1, 3.4, 4.9, 8.0, 10.2),
     ),
     "unsettled": (
-        (0.081, 0.0035, 0.017, 0.2, 0.0),
-        (-0.7, -0.2, 0.8, 1.8, 2.8, 3.8, 4.9, 6.0, 7.0, 7.5, 7.5),
+        (0.075, 0.014, 0.025, 0.2, 0.2, 1.3),
+        (-2.4, -1.0, 0.0, 0.7, 1.7, 2.4, 3.7, 6.6, 7.8, 7.8, 8.2),
     ),
     "unsettled, sparse": (
-        (0.21, 0.028, 0.034, 0.8, 0.3),
-        (-3.2, -1.3, 0.2, 1.1, 1.9, 2.6, 3.5, 5.0, 5.9, 6.9, 7.8),
+        (0.2, 0.042, 0.049, 0.8, 0.4, 1.5),
+        (-4.5, -2.7, -1.2, 0.3, 2.7, 4.3, 7.1, 13.3, 17.6, 20.9, 27.3),
     ),
 }
-"""The fields of a `Calibration`, printed by bench/priors.py, which names the models and data of each."""
+"""A `Calibration`'s scale and doubt, and its errors. bench/priors.py measures them, and names the models and
+data of each. One without a doubt has its worst case's error at every level."""
 
 WRAP_BUDGET = 6.0
 """Seconds of retraining in `wrap`. The costs below are seconds too, on one core of an AMD EPYC."""

@@ -10,9 +10,12 @@ from torch import nn
 
 import cfrec_fast as cf
 from adapters import outside
-from cfrec_fast.counterfactual.calibration import Evidence, bar, learn
+from cfrec_fast import tuning
+from cfrec_fast.counterfactual.calibration import Evidence, bar, learn, scales
 from cfrec_fast.errors import InputError
 from cfrec_fast.evaluate.calibrate import calibration_users
+from cfrec_fast.models import storage
+from cfrec_fast.models.base import CPU
 from cfrec_fast.models.calibration import Calibration
 
 DATA = cf.generate(400, 120, 9_000).compact()
@@ -43,6 +46,18 @@ def test_leads_that_are_large_only_by_error_are_not_trusted():
     learnt = learn(usual._replace(lead=5.0 * lucky, error=usual.error + 6 * lucky), VAGUE)
     base, share, _ = bar(learnt, torch.tensor(usual.history), 1.0, confidence=0.9, caution=1.0).margins.T
     assert (base.numpy() + share.numpy() * usual.change > 3)[lucky].mean() > 0.5
+
+
+def test_low_levels_come_true_where_errors_grow_with_the_lead():
+    def overstated(count, seed):
+        usual = simulated(count, seed)
+        return usual._replace(error=usual.error + 0.6 * usual.lead - 0.1)
+
+    new, learnt = overstated(20_000, 1), learn(overstated(2000, 0), VAGUE)
+    stated = np.interp(new.lead / scales(learnt, new), learnt.errors, learnt.levels)
+    for low, high in ((0.5, 0.75), (0.75, 0.9), (0.9, 1.0)):
+        own = (stated >= low) & (stated < high)
+        assert (new.lead > new.error)[own].mean() == pytest.approx(stated[own].mean(), abs=0.04)
 
 
 def test_few_sets_vouch_for_less():
@@ -95,6 +110,58 @@ def test_a_file_keeps_the_calibration_and_the_protocol(tmp_path):
     svd().save(tmp_path / "model")
     loaded = cf.load(tmp_path / "model")
     assert (loaded.calibration, loaded.protocol) == (svd().calibration, "scratch")
+
+
+def test_a_file_without_doubt_or_correction_opens(tmp_path):
+    tensors, description = svd().stored()
+    for name in ("doubt", "correction"):
+        del description["calibration"][name]
+    storage.write(tmp_path / "model", tensors, description)
+    assert cf.load(tmp_path / "model").calibration == replace(svd().calibration, doubt=0.0)
+
+
+@cache
+def drifting():
+    """Stopped so early that training on changes most users' first item."""
+    model = cf.wrap(outside.surprise_model(DATA, n_factors=8, n_epochs=10, lr_all=0.02), calibrate=False)
+    return cf.calibrate(model, protocol="warm", retrainings=8)
+
+
+@pytest.mark.parametrize("question", [{}, {"top_n": 3}])
+def test_a_drift_is_learnt_and_is_never_the_cause(question, backend):
+    model, users = drifting(), OTHERS[:60]
+    assert svd().calibration.correction is None and model.calibration.correction.drift_share > 0.8
+    explainer = cf.Explainer(model, device=backend)
+    why = explainer.explain(users, **question)
+    found = why[column(why, "status") == "found"]
+    check = cf.verify(model, found, group=20, device="cpu")
+    assert len(found) > 0.3 * len(users) and check.found_hold >= 0.85
+    assert explainer.explain(users[7:8], **question)[0] == why[7]
+    for one in found[:10]:  # what_if knows nothing of the drift
+        assert one.item not in explainer.what_if(one.user, one.removed, n=question.get("top_n", 1)).items
+
+
+def test_reasons_allow_for_the_drift():
+    decisive = cf.Explainer(drifting()).reasons(OTHERS, n=3, size=5).to_explanations()
+    assert len(decisive) >= 30 and cf.verify(drifting(), decisive, group=20).esp >= 0.88
+
+
+def test_a_file_keeps_the_drift(tmp_path):
+    drifting().save(tmp_path / "model")
+    loaded = cf.load(tmp_path / "model")
+    assert loaded.fingerprint() == drifting().fingerprint()
+    assert [*cf.Explainer(loaded).explain(OTHERS[:20])] == [*cf.Explainer(drifting()).explain(OTHERS[:20])]
+
+
+def test_an_fm_measures_the_noise_of_its_chain():
+    """Against that between two chains."""
+    for sweeps in (40, 1000):
+        first, second = (cf.FM(4, seed, sweeps=sweeps).fit(DATA, device="cpu") for seed in (0, 1))
+        users, items = DATA.user_ids.repeat(5), first.recommend(n=5).items.ravel()
+        shifts = (second.predict(users, items) - first.predict(users, items)).reshape(-1, 5)
+        noise = np.sqrt(np.mean((shifts[:, 1:] - shifts[:, :1]) ** 2) / 2) / first.scorer(CPU).unit
+        stated = first.calibration.base / Calibration.prior("posterior", DATA).base * tuning.CHAIN_NOISE
+        assert first.calibration.sets == 0 and 0.5 < stated / noise < 2
 
 
 def test_a_failure_loses_nothing_and_a_new_fit_forgets():

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks
 from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import health, taste
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm_average import ScoreAverage
@@ -24,6 +26,8 @@ from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.posterior import Posterior, SampledProblems
 from cfrec_fast.ops.problems import Loss, Problems
+
+_PROBED_USERS, _PROBED_ITEMS = 1000, 5
 
 
 class FM(FactorModel):
@@ -133,28 +137,52 @@ class FM(FactorModel):
         usual = tuning.FM_FACTOR_PRECISION if taste.has_light_side(data) else None
         self.factor_precision = self._asked or usual
         with torch_on_one_thread():
-            weights = self._train(_in_stars(data, given, chosen)[0], given)
+            weights, halfway = self._train(_in_stars(data, given, chosen)[0], given)
         note_if_alike(self.adopt(data, weights), chosen, health.LITTLE_TASTE)
+        if halfway is not None:
+            self.calibration = self._prior_for(self._noise(halfway, chosen))
         return self
+
+    def prior(self) -> Calibration:
+        """Where the noise was not measured. That of a posterior mean falls with the root of its sweeps."""
+        return self._prior_for(tuning.CHAIN_NOISE * (tuning.POSTERIOR_SWEEPS / self.sweeps) ** 0.5)
+
+    def _prior_for(self, noise: float) -> Calibration:
+        usual = Calibration.prior("posterior", self.data)
+        return replace(usual, base=float(f"{usual.base * max(noise / tuning.CHAIN_NOISE, 1e-3):.2g}"))
+
+    def _noise(self, halfway: Weights, device: torch.device) -> float:
+        """In units, of the gaps among users' best items. The mean of half a chain lies as far from that of
+        the whole as the whole's does from the truth."""
+        rows = torch.arange(0, self.data.n_users, -(-self.data.n_users // _PROBED_USERS), device=device)
+        whole, half = (self.users(device, weights)[rows] for weights in (None, halfway))
+        items, scores = whole.top(_PROBED_ITEMS)
+        shifts = half.scores(items) - scores
+        gaps = (shifts[:, 1:] - shifts[:, :1])[items[:, 1:] >= 0].double()
+        return float(gaps.square().mean().nan_to_num().sqrt()) / whole.scorer.unit
 
     def _chain(self, data: ChainData, seed: int, **options: Any) -> Chain:
         return Chain(data, self.dim, seed, factor_precision=self.factor_precision, **options)
 
-    def _train(self, data: ChainData, given: Weights) -> Weights:
+    def _train(self, data: ChainData, given: Weights) -> tuple[Weights, Weights | None]:
+        """The weights, and the posterior mean halfway."""
         chain = self._chain(data, _seed(self.seed))
         chain.run(self.burn_in)
         average, samples = ScoreAverage(tuning.FM_RANK_PER_DIM * self.dim), []
+        halfway = None
         for kept in range(1, self.samples + 1):
             progress.report("Training", chain.sweeps, self.burn_in + self.sweeps)
             _add_sweeps(average, chain, self.sweeps * kept // self.samples - average.sweeps)
             samples.append(_sample(chain))
+            if kept == self.samples // 2:
+                halfway = copy(average).weights(given["mean"], given["spread"])
         progress.report("Training", 1, 1)
         return {
             **given,
             **average.weights(given["mean"], given["spread"]),
             **{f"chain.{name}": tensor for name, tensor in chain.state.items()},
             **{f"samples.{name}": torch.stack([one[name] for one in samples]) for name in samples[0]},
-        }
+        }, halfway
 
     def retrainer(self, protocol: str, steps: int | None, device: torch.device) -> Retrainer:
         """`warm` and `scratch` run a fresh chain with another seed; `continued` runs the trained one on."""

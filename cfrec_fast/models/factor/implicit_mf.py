@@ -14,6 +14,7 @@ from cfrec_fast.errors import InputError
 from cfrec_fast.models import checks
 from cfrec_fast.models.alike import note_if_alike
 from cfrec_fast.models.base import Retrainer, Weights, replay_each, unknown_protocol
+from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import health
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.rows import Rows, Side
@@ -69,6 +70,9 @@ class ImplicitMF(FactorModel):
 
     def weight_shapes(self, data: Interactions) -> dict[str, tuple[int, ...]]:
         return {"user": (data.n_users, self.dim), "item": (data.n_items, self.dim)}
+
+    def prior(self) -> Calibration:
+        return Calibration.prior("dot", self.data, sparse="implicit")
 
     def user_problems(self, weights: Weights, rows: Rows) -> Problems:
         return over_all_pairs(weights["user"], weights["item"], rows.by_user, self._loss(rows.by_user))

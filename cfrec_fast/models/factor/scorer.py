@@ -27,6 +27,10 @@ class Scorer:
     def __init__(self, users: Problems) -> None:
         self.users = users
 
+    @property
+    def is_dot_product(self) -> bool:
+        return self.is_native and not self.users.head.widths
+
     @cached_property
     def _typical_vector(self) -> Tensor:
         return self.users.vectors.mean(0, keepdim=True, dtype=torch.float64).float()
