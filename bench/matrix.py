@@ -287,9 +287,11 @@ def explained(results):
 
 
 def quickest(work, least):
-    """The first run's seconds, and the best run. Quick work runs up to five times."""
+    """The first run's seconds, and the best run. Work that is quick once warm runs five times."""
     runs = []
-    while len(runs) < least or (len(runs) < 5 and sum(run.seconds for run in runs) < 3 * ENOUGH_SECONDS):
+    while len(runs) < least or (
+        len(runs) < 5 and sum(run.seconds for run in runs[least - 1 :]) < 3 * ENOUGH_SECONDS
+    ):
         runs.append(timed(work, 1))
     return runs[0].seconds, min(runs, key=lambda run: run.seconds)
 

@@ -110,7 +110,7 @@ def test_one_user(kind, ours, report):
         each / len(users) for each in (ours(ask, rounds=5).seconds, reading.seconds, peer_seconds)
     )
     report(speedup(f"{check}: against implicit's explain", seconds, peer_seconds, 10, share))
-    report(speedup(f"{check}, and reading the answer", read_seconds, peer_seconds, 3, share))
+    report(speedup(f"{check}, and reading the answer", read_seconds, peer_seconds, 8, share))
 
 
 def test_many_text_candidates(report):

@@ -1,7 +1,7 @@
 """Refit's kernels (csrc/core/refit). docs/methods.md gives the method."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -112,5 +112,6 @@ class Refit:
         return _on_host(self.in_search or self.schedules)
 
 
+@lru_cache(16)
 def _on_host(schedules: tuple[Schedule, ...]) -> dict[str, Tensor]:
     return {"schedules": torch.tensor(schedules, dtype=torch.float32, device="cpu")}

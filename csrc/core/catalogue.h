@@ -76,7 +76,7 @@ struct TopItems {
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(kUsers, kLanes + k),
             scratch.matrix(head.network.depth > 2 ? head.network.units : 0, kStrip),
-            scratch.take<uint32_t>(int64_t(kUsers) * blocks)};
+            scratch.take<uint32_t>(least<int64_t>(kUsers, users) * blocks)};
   }
 
   CF_FUNCTION void run(Team team, const Work& work, int64_t task) const {
