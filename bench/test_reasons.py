@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 import cfrec_fast as cf
 from lxr import interactions, lxr_model
 from measure import Row, at_least, share_explained, speedup, timed, within
+from trainers import model_of
 from workloads import dataset, some_users, trained
 
 COSINE = {"POS@5": 0.646, "POS@10": 0.703, "POS@20": 0.744, "CDCG": 0.589, "DEL": 0.776, "INS": 0.911}
@@ -51,13 +52,17 @@ def implicit_seconds(reuses):
         return timed(explain_each).seconds / lists.size
 
 
-@pytest.mark.parametrize("kind", ["MF", "EASE"])
-@pytest.mark.parametrize(("name", "sample", "group"), [("ml-100k", 100, 10), ("ml-1m", 100, 50)])
-def test_decisive_rows_hold(kind, name, sample, group, report):
-    model = trained(kind, name)
+@pytest.mark.parametrize(
+    ("kind", "name", "group"),
+    [(kind, "ml-100k", 10) for kind in ("MF", "EASE", "FM", "implicit BPR")]
+    + [(kind, "ml-1m", 50) for kind in ("MF", "EASE")],
+)
+def test_decisive_rows_hold(kind, name, group, report):
+    model = model_of(kind, name)
     lines = cf.Explainer(model).reasons()
-    check = cf.verify(model, lines, sample=sample, group=group)
-    report(at_least(f"{kind}, {name}: decisive rows that hold", check.esp, 0.9, lines.decisive.mean()))
+    check = cf.verify(model, lines, sample=100, group=group)
+    about = f"{kind}, {name}: decisive rows that hold (placebo {check.placebo:.0%})"
+    report(at_least(about, check.esp, 0.9, lines.decisive.mean()))
 
 
 def test_the_published_cosine_row(report):
