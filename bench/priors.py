@@ -32,7 +32,12 @@ CASES = {  # the model, the data, the retrainings and the users in each
         ("FM", "ml-1m 600", 10, 25),
         ("FM", "ml-1m 600 tailed", 10, 25),
     ],
-    "posterior, sparse": [("FM", SPLIT, 8, 35)],
+    "faint posterior": [("FM", SPLIT, 8, 35), ("FM", "ml-100k 30%", 12, 20), ("FM", "tiny", 16, 12)],
+    "swamped posterior": [
+        ("FM", "ml-100k 50% split", 6, 30),
+        ("FM", "ml-100k 30% shuffled", 8, 20),
+        ("FM", "tiny shuffled", 12, 12),
+    ],
     "steady": [
         ("Surprise SVD", DENSE, 10, 20),
         ("implicit ALS", DENSE, 10, 20),

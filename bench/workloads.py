@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ TRAINING_SOURCE = ("cfrec_fast/models/**/*.py", "cfrec_fast/tuning/*.py", "cfrec
 GENERATED = {  # users, items, ratings
     "like ML-25M": (162_000, 62_000, 25_000_000),
     "a tenth of ML-25M": (16_200, 62_000, 2_500_000),
+    "tiny": (400, 120, 9_000),
     "like ML-100K": (943, 1_682, 100_000),
 }
 
@@ -52,6 +54,9 @@ def dataset(name: str):
     whole, _, last = name.rpartition(" ")
     if last == "split":
         return split_users(dataset(whole))
+    if last == "shuffled":
+        data = dataset(whole)
+        return replace(data, values=np.random.default_rng(1).permutation(data.values))
     if last == "tailed":
         return with_tail(dataset(whole))
     if last.isdigit():

@@ -99,6 +99,11 @@ USERS_PER_SET = 4
 CHAIN_NOISE, POSTERIOR_SWEEPS = 0.02, 2000
 """In units: the noise that FM's priors are stated for, and that so many sweeps are taken to have where it was
 not measured. On five sets from ML-100K and ML-1M it was 0.003 to 0.027."""
+SAMPLE_NOISE = 0.018, 0.04
+"""The shares of an FM's estimate that are its samples' noise, from which on it is faint and swamped. On sets
+from ML-100K and ML-1M, all came true up to 0.013, five sixths near 0.03, and at most half beyond 0.08."""
+ITEMS_PER_RANK = 20
+"""With fewer, an FM's estimate counts as faint. It was so on generated ratings with 4, and not with 22."""
 PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "dot": (
         (0.0014, 0.0052, 0.017, -0.2, 0.1),
@@ -107,6 +112,10 @@ PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "dot, sparse": (
         (0.0015, 0.011, 0.11, 0.1, 0.8, 0.4),
         (-16.8, -7.4, -2.6, -1.1, -0.3, -0.1, 0.5, 1.1, 3.0, 4.7, 27.2),
+    ),
+    "faint posterior": (
+        (0.022, 0.082, 0.0061, 0.1, 0.1, 1.2),
+        (-2.3, -0.1, 1.1, 1.7, 2.3, 2.8, 3.4, 4.6, 7.2, 7.2, 9.3),
     ),
     "frozen": (
         (0.0051, 0.0034, 0.014, 0.5, 0.5),
@@ -121,10 +130,6 @@ PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "posterior": (
         (0.02, 0.034, 0.015, -0.2, 0.4, 0.7),
         (-7.3, -3.7, -1.4, -0.4, 0.4, 0.9, 1.6, 2.7, 4.4, 6.4, 9.8),
-    ),
-    "posterior, sparse": (
-        (0.019, 0.066, 0.02, 0.2, 0.2, 0.2),
-        (-1.6, -0.3, 1.1, 1.9, 2.4, 2.9, 3.6, 4.5, 7.0, 7.0, 7.2),
     ),
     "sampled": (
         (0.086, 0.045, 0.042, 0.1, 0.0, 0.3),
@@ -153,6 +158,10 @@ PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "steady, sparse": (
         (0.0092, 0.044, 0.023, 0.2, 0.6, 0.6),
         (-4.0, -1.8, -0.6, 0.0, 0.8, 1.3, 2.1, 3.4, 4.9, 8.0, 10.2),
+    ),
+    "swamped posterior": (
+        (0.0079, 0.13, 0.0084, -0.4, 0.2, 0.8),
+        (1.2, 2.5, 4.0, 4.8, 5.4, 6.0, 7.7, 9.1, 10.5, 10.5, 10.5),
     ),
     "unsettled": (
         (0.075, 0.014, 0.025, 0.2, 0.2, 1.3),

@@ -160,8 +160,18 @@ def test_an_fm_measures_the_noise_of_its_chain():
         users, items = DATA.user_ids.repeat(5), first.recommend(n=5).items.ravel()
         shifts = (second.predict(users, items) - first.predict(users, items)).reshape(-1, 5)
         noise = np.sqrt(np.mean((shifts[:, 1:] - shifts[:, :1]) ** 2) / 2) / first.scorer(CPU).unit
-        stated = first.calibration.base / Calibration.prior("posterior", DATA).base * tuning.CHAIN_NOISE
+        stated = first.calibration.base / Calibration.prior("faint posterior", DATA).base * tuning.CHAIN_NOISE
         assert first.calibration.sets == 0 and 0.5 < stated / noise < 2
+
+
+@pytest.mark.parametrize("has_taste", [True, False])
+def test_an_fm_does_not_trust_the_noise_of_its_samples(has_taste):
+    data = DATA if has_taste else replace(DATA, values=np.random.default_rng(0).permutation(DATA.values))
+    model = cf.FM(sweeps=600).fit(data, device="cpu")
+    why = cf.Explainer(model).explain(OTHERS)
+    check = cf.verify(model, why[why.sizes > 0][:60], group=15)
+    assert check.holds.mean() > column(check.explanations, "confidence").mean() - 0.15
+    assert check.found_hold > 0.8 if has_taste else (column(why, "status") == "found").sum() <= 2
 
 
 def test_a_failure_loses_nothing_and_a_new_fit_forgets():

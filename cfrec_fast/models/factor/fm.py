@@ -13,9 +13,9 @@ from cfrec_fast import limits, progress, tuning
 from cfrec_fast.data.interactions import Interactions
 from cfrec_fast.models import checks
 from cfrec_fast.models.alike import note_if_alike
-from cfrec_fast.models.base import Retrainer, Weights, unknown_protocol
+from cfrec_fast.models.base import CPU, Retrainer, Weights, unknown_protocol
 from cfrec_fast.models.calibration import Calibration
-from cfrec_fast.models.factor import health, taste
+from cfrec_fast.models.factor import fm_noise, health, taste
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.fm_average import ScoreAverage
 from cfrec_fast.models.factor.fm_data import SIDES, chain_data, feature_tensors, user_loadings
@@ -26,8 +26,6 @@ from cfrec_fast.ops.head import Head, with_column
 from cfrec_fast.ops.native import Device, choose_device, torch_on_one_thread
 from cfrec_fast.ops.posterior import Posterior, SampledProblems
 from cfrec_fast.ops.problems import Loss, Problems
-
-_PROBED_USERS, _PROBED_ITEMS = 1000, 5
 
 
 class FM(FactorModel):
@@ -140,26 +138,12 @@ class FM(FactorModel):
             weights, halfway = self._train(_in_stars(data, given, chosen)[0], given)
         note_if_alike(self.adopt(data, weights), chosen, health.LITTLE_TASTE)
         if halfway is not None:
-            self.calibration = self._prior_for(self._noise(halfway, chosen))
+            self.calibration = fm_noise.prior(self, fm_noise.of_chain(self, halfway, chosen), chosen)
         return self
 
     def prior(self) -> Calibration:
-        """Where the noise was not measured. That of a posterior mean falls with the root of its sweeps."""
-        return self._prior_for(tuning.CHAIN_NOISE * (tuning.POSTERIOR_SWEEPS / self.sweeps) ** 0.5)
-
-    def _prior_for(self, noise: float) -> Calibration:
-        usual = Calibration.prior("posterior", self.data)
-        return replace(usual, base=float(f"{usual.base * max(noise / tuning.CHAIN_NOISE, 1e-3):.2g}"))
-
-    def _noise(self, halfway: Weights, device: torch.device) -> float:
-        """In units, of the gaps among users' best items. The mean of half a chain lies as far from that of
-        the whole as the whole's does from the truth."""
-        rows = torch.arange(0, self.data.n_users, -(-self.data.n_users // _PROBED_USERS), device=device)
-        whole, half = (self.users(device, weights)[rows] for weights in (None, halfway))
-        items, scores = whole.top(_PROBED_ITEMS)
-        shifts = half.scores(items) - scores
-        gaps = (shifts[:, 1:] - shifts[:, :1])[items[:, 1:] >= 0].double()
-        return float(gaps.square().mean().nan_to_num().sqrt()) / whole.scorer.unit
+        """Where the chain's noise was not measured. It falls with the root of the sweeps."""
+        return fm_noise.prior(self, tuning.CHAIN_NOISE * (tuning.POSTERIOR_SWEEPS / self.sweeps) ** 0.5, CPU)
 
     def _chain(self, data: ChainData, seed: int, **options: Any) -> Chain:
         return Chain(data, self.dim, seed, factor_precision=self.factor_precision, **options)
