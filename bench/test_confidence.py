@@ -76,6 +76,15 @@ def test_sparse_mf_with_a_stated_penalty(report):
         report(row)
 
 
+@pytest.mark.parametrize("kind", ["implicit ALS", "Surprise SVD"])
+def test_without_a_seed(kind, report):
+    """Nothing can be replayed then, so the claims are about training on."""
+    model = model_of(kind, DENSE[1], calibrate=False)
+    model.protocol = "warm"
+    for row in rows(kind, DENSE[1], *judge(kind, model.finish_training())):
+        report(row)
+
+
 @pytest.mark.parametrize("kind", ["RecBole BPR", "RecBole NeuMF"])
 def test_calibrated_on_request(kind, report):
     """These are too much work for `wrap`."""

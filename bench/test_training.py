@@ -29,10 +29,10 @@ def test_ncf_speed(ours, report):
 
 
 @cache
-def split(name):
+def split(name, fold=0):
     """Nine tenths of the ratings, and a seeded tenth that is held out."""
     data = dataset(name)
-    held_out = np.random.default_rng(0).random(len(data)) < 0.1
+    held_out = np.random.default_rng(0).random(len(data)) // 0.1 == fold
     return data.select(~held_out), data.select(held_out)
 
 
@@ -80,15 +80,24 @@ def test_mf_speed(name, target, report):
 @pytest.mark.parametrize("kind", ["MF", "NCF", "FM"])
 @pytest.mark.parametrize("name", SPARSE)
 def test_sparse_ratings(name, kind, report):
-    train, test = split(name)
-    model = getattr(cf, kind)().fit(train, device="cpu")
-    rmse, biases = error_of(model, test), error(tuned_biases(train)(test.users, test.items), train, test)
-    check = f"default {kind}, {name}"
-    met, ratio = rmse <= biases, f"{rmse / biases:.4f}"
-    report(
-        Row(f"{check}: held-out RMSE against tuned biases", f"{rmse:.4f}", "≤ 1", met, f"{biases:.4f}", ratio)
+    """A tenth of a small set is too few ratings to tell 0.1% apart, so there all ten folds count."""
+    ours, theirs, placebos = [], [], []
+    for fold in range(10 if len(dataset(name)) < 20_000 else 1):
+        train, test = split(name, fold)
+        model = getattr(cf, kind)().fit(train, device="cpu")
+        ours.append(error_of(model, test))
+        theirs.append(error(tuned_biases(train)(test.users, test.items), train, test))
+        placebos += [placebo_of(model)] if fold == 0 else []
+    (rmse, biases), check = np.sqrt(np.square([ours, theirs]).mean(1)), f"default {kind}, {name}"
+    ratios = np.divide(ours, theirs)
+    spread = (
+        f" ± {ratios.std(ddof=1) / len(ours) ** 0.5:.4f}, ahead in {(ratios < 1).sum()} of 10"
+        if ours[1:]
+        else ""
     )
-    report(at_most(f"{check}: placebo", placebo_of(model), 0.1))
+    what = f"{check}: held-out RMSE against tuned biases"
+    report(Row(what, f"{rmse:.4f}", "≤ 1", rmse <= biases, f"{biases:.4f}", f"{rmse / biases:.4f}{spread}"))
+    report(at_most(f"{check}: placebo", placebos[0], 0.1))
 
 
 @cache

@@ -144,9 +144,9 @@ class _ByRival(Proposer):
             drift = guiding = torch.zeros_like(scores[own])
         head_start = _HEAD_START * users.scorer.unit
         guiding = guiding.scatter(1, slot, sign * head_start)
-        problems, pool = _with_pool(
-            guide.problems[own], scores[own] + guiding, gains[..., None] * jacobians[own]
-        )
+        jacobians *= counterfactual.gains[users.rows, :, None]
+        bias = scores - (jacobians * guide.problems.vectors[:, None]).sum(2)
+        problems, pool = _with_pools(guide.problems[own], jacobians, bias[own] + guiding)
         pool = pool.where(goal.pool[own] >= 0, -1)
         if goal.subject is None:  # the kernel's only rival stands in slot 1
             rival = pool.gather(1, slot)
@@ -194,11 +194,15 @@ def _lead(goal: Goal, scores: Tensor, slot: Tensor) -> Tensor:
     return (scores.gather(1, slot)[:, 0] - bar) * (1 if goal.subject is None else -1)
 
 
-def _with_pool(problems: Problems, scores: Tensor, jacobians: Tensor) -> tuple[Problems, Tensor]:
-    """The problems with more rows in their head, which have these scores now, and where those stand."""
-    head, bias = problems.head, scores - (jacobians * problems.vectors[:, None]).sum(2)
-    longer = Head.dot(
-        torch.cat([head.features, jacobians.flatten(0, 1)]), torch.cat([head.bias, bias.flatten()])
+def _with_pools(problems: Problems, features: Tensor, bias: Tensor) -> tuple[Problems, Tensor]:
+    """The problems with a pool for each in their head, and where those stand. A user's problems are
+    neighbours, and share the `features`."""
+    head, (users, slots, size) = problems.head, features.shape
+    known = len(head.bias)
+    table = features.new_empty(known + bias.numel(), size)
+    table[:known] = head.features
+    table[known:].view(users, -1, slots, size).copy_(features[:, None])
+    places = torch.arange(known, len(table), dtype=torch.int32, device=problems.device)
+    return replace(problems, head=Head.dot(table, torch.cat([head.bias, bias.flatten()]))), places.view_as(
+        bias
     )
-    places = torch.arange(len(head.bias), len(longer.bias), dtype=torch.int32, device=problems.device)
-    return replace(problems, head=longer), places.view_as(scores)
