@@ -58,13 +58,14 @@ def scan(call):
 
 
 def refit_search(call):
-    """A pass over the history for each removal in the answer, and on a network one refit of each schedule."""
+    """A pass over the history for each removal in the answer, and on a network one refit of each schedule,
+    in its first layer alone."""
     size, length, pool = call["vectors"].shape[1], call["length"], call["pool"].shape[1]
     operations = systems(call, length + pool) + 4 * size * float(
         (call["size"].clamp(min=1) * (length + pool)).sum()
     )
     if call["widths"]:
-        operations += float(call["schedules"][:, 3].sum()) * rows(call) * 2 * score(call)
+        operations += float(call["schedules"][:, 3].sum()) * rows(call) * 4 * call["features"].shape[1]
     return operations, 12 * rows(call) + table(call)
 
 

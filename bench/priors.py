@@ -22,8 +22,8 @@ CASES = {  # the model, the data, the retrainings and the users in each
         ("MF(32, 3.0)", "ml-1m 5%", 20, 15),
     ],
     "implicit, sparse": [("ImplicitMF", SPARSE, 20, 15), ("ImplicitMF", "lastfm-2k 30% split", 20, 15)],
-    "network": [("ncf-converged", "ml-100k-accent", 44, 5)],
-    "mixed": [("NCF", DENSE, 16, 10), ("NCF", "yelp-core40", 20, 10)],
+    "network": [("NCF(1e-3, 1e-3)", "ml-1m 480 core", 240, 1), ("NCF(1e-2, 5e-4)", "ml-1m 480 core", 140, 1)],
+    "mixed": [("NCF", DENSE, 40, 5), ("NCF", "ml-100k diluted", 50, 5)],
     "frozen": [("NCF", SPLIT, 6, 40)],
     "posterior": [
         ("FM", DENSE, 14, 20),
@@ -52,10 +52,13 @@ CASES = {  # the model, the data, the retrainings and the users in each
     "sampled network": [("RecBole NeuMF", DENSE, 4, 75), ("RecBole NeuMF", LASTFM, 4, 70)],
     "sampled network, sparse": [("RecBole NeuMF", SPARSE, 4, 70)],
 }
-# Scales that were chosen by the share of sets that hold. One fitted to so few sets served Yelp worse.
-SCALES = {"network": (0.02, 0.01, 0.6, 0.0, 0.0), "mixed": (0.01, 0.04, 0.125, 0.0, 0.0)}
 # Fitted to implicit's BPR on ML-100K. A fit to all cases asks too much of small sets, which they lack.
-SCALES |= dict.fromkeys(["sampled", "sampled by Adam"], (0.086, 0.045, 0.042, 0.1, 0.0))
+SCALES = dict.fromkeys(["sampled", "sampled by Adam"], (0.086, 0.045, 0.042, 0.1, 0.0))
+# Chosen by size against success, on these cases and on `ncf-converged`: margins are cheap for small sets.
+SCALES["network"] = (0.006, 0.05, 0.04, 0.0, 0.0)
+# A network's errors have a long tail, which the doubt would chase at a great cost in size, though 95% of the
+# sets just above the level hold. For a mixed head the errors double where retraining is run to its end.
+DOUBTS = {"network": 0.0, "mixed": 2.0}
 # Two data sets say too little about a sampler's noise, so `found` takes no less than for the noisier one.
 AT_LEAST = {"sampled by Adam": "sampled"}
 
@@ -89,7 +92,7 @@ def summary(prior, parts):
     if prior in AT_LEAST:
         (*_, doubt), least = tuning.PRIORS[AT_LEAST[prior]]
         errors[deciding:] = map(max, errors[deciding:], least[deciding:])
-    return (*astuple(pooled)[:5], round(doubt, 1)), tuple(errors)
+    return (*astuple(pooled)[:5], round(DOUBTS.get(prior, doubt), 1)), tuple(errors)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,14 @@ from torch import nn
 
 import cfrec_fast as cf
 from adapters import outside
+from cfrec_fast.models.base import CPU
 from workloads import dataset, trained
 
 WEIGHT_DECAY = 1e-4
+NCF_DECAYS = {  # as in the paper, and as suits held-out ratings. Both leave only the MLP half alive
+    "NCF(1e-3, 1e-3)": {"weight_decay": 1e-3, "embedding_decay": 1e-3},
+    "NCF(1e-2, 5e-4)": {"weight_decay": 1e-2, "embedding_decay": 5e-4},
+}
 
 
 class PlainMF(nn.Module):
@@ -34,6 +39,14 @@ def adam(module, data, epochs=10):
             optimizer.step()
 
 
+def settled(model):
+    """Trained on until it stands still, as `ncf-converged` was."""
+    nothing = torch.zeros(1, len(model.data), dtype=torch.bool)
+    for steps in (8000, 3000, 600):
+        model.adopt(model.data, next(iter(model.retrainer("warm", steps, CPU).run(nothing))))
+    return model
+
+
 def model_of(kind, name, **options):
     """`options` go to `wrap`."""
     data = dataset(name)
@@ -51,4 +64,6 @@ def model_of(kind, name, **options):
         return cf.wrap(module, data, weight_decay=WEIGHT_DECAY, retrain=adam, check_data=False, **options)
     if kind == "MF(32, 3.0)":  # the default finds too little taste in sparse data to have sets
         return cf.MF(32, 3.0).fit(data, device="cpu")
+    if kind in NCF_DECAYS:
+        return settled(cf.NCF(**NCF_DECAYS[kind], steps=60_000, batch_size=1246).fit(data, "cpu"))
     return trained(kind, name)

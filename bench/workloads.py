@@ -47,10 +47,21 @@ def with_tail(data):
     return cf.Interactions.from_arrays(data.users, 6 * data.items + copies, data.values)
 
 
+def diluted(data):
+    """Weak tastes: 60% of the ratings are drawn anew around their user's and item's averages."""
+    rng, users, items = np.random.default_rng(0), data.users, data.items
+    redrawn = rng.random(len(data)) < 0.6
+    usual = (np.bincount(users, data.values) / np.bincount(users))[users]
+    usual += (np.bincount(items, data.values - usual) / (np.bincount(items) + 5))[items]
+    noise = (usual + rng.permutation(data.values - usual)).round().clip(1, 5)
+    return cf.Interactions.from_arrays(users, items, np.where(redrawn, noise, data.values))
+
+
 @cache
 def dataset(name: str):
     """A public or a generated set. Names like "ml-1m 5%" and "ml-100k 30% split" make a public one sparse,
-    and "ml-1m 600 tailed" has so many of its users and a long tail of items."""
+    and "ml-1m 600 tailed" has so many of its users and a long tail of items. A "core" has no item with
+    under ten ratings."""
     whole, _, last = name.rpartition(" ")
     if last == "split":
         return split_users(dataset(whole))
@@ -59,6 +70,12 @@ def dataset(name: str):
         return replace(data, values=np.random.default_rng(1).permutation(data.values))
     if last == "tailed":
         return with_tail(dataset(whole))
+    if last == "diluted":
+        return diluted(dataset(whole))
+    if last == "core":
+        data = dataset(whole)
+        kept = np.bincount(data.items)[data.items] >= 10
+        return cf.Interactions.from_arrays(data.users[kept], data.items[kept], data.values[kept])
     if last.isdigit():
         data = dataset(whole)
         kept = np.isin(data.user_ids[data.users], some_users(data, int(last)))

@@ -92,8 +92,14 @@ class Head:
 
     @property
     def kind(self) -> str:
-        """A "dot" product, a "network", or the two "mixed"."""
-        return "dot" if not self.widths else "mixed" if self.features.shape[1] > self.widths[0] else "network"
+        """A "dot" product, one "mixed" with a network that does little but add biases, or a "network"."""
+        if not self.widths:
+            return "dot"
+        return (
+            "mixed"
+            if self.features.shape[1] > self.widths[0] and len(self.lift_transposed) <= 4
+            else "network"
+        )
 
     def slope_range(self) -> tuple[Tensor, Tensor]:
         """Bounds on the network's derivative by each first pre-activation, whichever units are active."""

@@ -105,7 +105,10 @@ _PROBLEM_RULES: list[Rule] = [
 ]
 _REFIT: Arguments = {
     "item_leverage": floats("L", optional=True),
-    "schedules": floats("O", 4, on_host=True),
+    "item_variance": floats(lambda s: s["M"] * max(_first(s), 1), optional=True),
+    "item_feedback": floats("M", optional=True),
+    "schedules": floats("O", 7, on_host=True),
+    "reach": float,
     "anchored": bool,
     "samples": floats("S", lambda s: s["M"] + s["P"], "Q", optional=True),
     "sample_bias": floats("S", lambda s: s["M"] + s["P"], optional=True),
@@ -220,7 +223,7 @@ define(
         **_PROBLEM,
         "destination": ints("R", least=0, below="D"),
         "item_leverage": floats("D", written=True),
-        "item_variance": floats("B", written=True, optional=True),
+        "item_variance": floats(lambda s: s["B"] * max(_first(s), 1), written=True, optional=True),
         "constant_column": int,
         "constant": float,
     },
@@ -342,7 +345,6 @@ define(
 _ESTIMATE: Arguments = {
     "pool": ints("B", "K", least=-1, below="M"),
     "leverage_begin": longs("B", least=0, below=2**62, optional=True),
-    "item_variance": floats("M", optional=True),
     "margins": floats("B", 3),
     "temperature": float,
     "overshoot": float,

@@ -135,10 +135,17 @@ class Problems:
         """The upper triangle of each JᵀWJ + precision, with its rows padded to 32."""
         call("grams", self.arguments, grams=out)
 
+    def blank_variances(self) -> Tensor | None:
+        """For `leverage` to fill, where it can."""
+        if not (self.head.widths or (self.is_quadratic and self.loss.precision is None)):
+            return None
+        return self.vectors.new_zeros(len(self) * max(self.head.widths[:1], default=1))
+
     def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         """How far each row's score yields to a push by moving these vectors, at `out[destination]`.
 
-        `item_variance` receives how far each vector yields in an average direction.
+        `item_variance` receives how far each vector yields in an average direction, or for a network along
+        each unit of its first layer.
         """
         call(
             "leverage",

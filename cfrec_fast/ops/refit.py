@@ -1,5 +1,6 @@
 """Refit's kernels (csrc/core/refit). docs/methods.md gives the method."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,9 @@ class Schedule(NamedTuple):
     softness: float
     rate: float
     steps: int
+    momentum: float = 0.0
+    lag: float = 0.0
+    yielding: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -28,16 +32,22 @@ class Refit:
     """What refitting needs to know beyond the problems themselves."""
 
     schedules: tuple[Schedule, ...]
+    """The kernels take the first."""
     item_leverage: Tensor | None = None
     """By row: how far its item gives way. None holds the items fixed."""
     leverage_begin: Tensor | None = None
     """Where each problem's rows stand in `item_leverage`, if not as in the loss. Not for `vectors`."""
     item_variance: Tensor | None = None
-    """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h."""
+    """By item, for quadratic problems: how far its factors give way; see csrc/core/refit/estimate.h.
+    For a network, by item and unit of the first layer; see csrc/core/refit/kinks.h."""
     anchored: bool = False
     """For models that have not converged: treat the trained vectors as stationary all the same."""
+    item_feedback: Tensor | None = None
+    """By item, for other problems: the like, for the linear part of a head; see csrc/core/refit/descent.h."""
+    reach: float = math.inf
+    """How far the model's retraining can move one coordinate of a vector."""
     in_search: tuple[Schedule, ...] | None = None
-    """Other schedules for `search`, whose first refit starts where the linear model puts the vector."""
+    """For `search`: its own refit, which `vectors` can repeat, and a rough one."""
     sampled: SampledLeverage | None = None
     """In place of `item_leverage`, which `for_users` makes from it."""
 
@@ -61,7 +71,6 @@ class Refit:
             answers.arguments,
             goal,
             leverage_begin=self.leverage_begin,
-            item_variance=self.item_variance,
             moved=moved,
             surplus=surplus,
             change=change,
@@ -79,13 +88,12 @@ class Refit:
             **stakes._asdict(),
             **goal,
             leverage_begin=self.leverage_begin,
-            item_variance=self.item_variance,
             temperature=0.0,
         )
         return named, stakes
 
     def vectors(self, problems: Problems, absent: Tensor | None, rounds: int = 1) -> Tensor:
-        """The vectors without the `absent` interactions. One round is the search's last refit."""
+        """The vectors without the `absent` interactions. One round is the search's refit."""
         moved = torch.empty_like(problems.vectors)
         torch.ops.cfrec.refit_vector(
             **self._arguments(problems) | (self._search_settings if rounds == 1 else {}),
@@ -104,12 +112,15 @@ class Refit:
         return {
             "item_leverage": self.item_leverage,
             "anchored": self.anchored,
+            "item_variance": self.item_variance,
+            "item_feedback": self.item_feedback,
+            "reach": self.reach,
             **_on_host(self.schedules[:1]),
         }
 
     @cached_property
     def _search_settings(self) -> dict[str, Any]:
-        return _on_host(self.in_search or self.schedules)
+        return _on_host(self.in_search or self.schedules[:1])
 
 
 @lru_cache(16)

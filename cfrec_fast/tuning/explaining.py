@@ -40,12 +40,22 @@ LEVERAGE_SAMPLE, LEAST_LEVERAGE_SAMPLE, TYPICAL_POPULAR_ITEM = 8, 512, 8
 leverage is taken on an item of this many samples' worth. Chosen on a tenth of the generated ML-25M, where
 99.7% of the sets are those of the exact leverage. Half the sample gave 99.5%, but suits a small λ less."""
 NETWORK_SCHEDULES = ((0.7, 0.002, 0.7), (0.3, 0.0, 0.3))
-"""(share of the items' adaptation, softness of ReLU, rate). A search finds the errors of any one refit."""
+"""(share of the items' adaptation, softness of ReLU, rate). The first folds histories in. A module's set has
+to convince both, since a search finds the errors of any one refit."""
 NETWORK_STEPS, MODULE_STEPS, DOT_STEPS = 30, 24, 12
-"""Of one refit. A module's steps are exact Gauss-Newton steps, so it needs fewer."""
-SEARCH_RATES_AND_STEPS = {"mixed": ((1.0, 5), (0.45, 18)), "network": ((1.0, 12), (0.3, 30))}
-"""Of the two refits inside the kernel's search. With a live GMF half, the short ones kept the ESP of 30 steps
-each on ML-100K, and lost under a point on yelp-core40. On `ncf-converged`, which has none, they lost two."""
+"""Of one such refit. A module's steps are exact Gauss-Newton steps, so it needs fewer."""
+FREE_RATE = 8.0
+"""High enough for the line search to decide nearly every step. Not tuned."""
+SEARCH_SCHEDULES: dict[str, tuple[tuple[float, float, float, int, float, float, float], ...]] = {
+    "network": ((0.4, 0.00015, 0.16, 36, 0.5, 0.3, 0.7), (0.4, 0.00015, 0.4, 8, 0.5, 2.0, 0.7)),
+    "mixed": ((1.0, 0.002, 1.0, 5, 0.2, 9.0, 0.7),),
+}
+"""The fields of a `Schedule`: for the search's final refit, and for the rough one if that differs. Chosen by
+the distance from real retrainings, on networks of 480 users of ML-1M, on default NCFs of ML-100K, and with a
+look at `ncf-converged`. On a network, a higher rate leaps ridges that retraining does not."""
+NCF_FEEDBACK, NCF_REACH = 1.4, 0.93
+"""The factor on the items' feedback, to which other users add; and the share of the sum of Adam's rates that
+a coordinate can travel. Chosen likewise, on default NCFs of ML-100K as it is and with its tastes diluted."""
 FOLD_IN_ROUNDS = 6
 """Refits in a row that fold in a history whose loss is not quadratic."""
 KINK_BAND = 5e-6
@@ -118,15 +128,21 @@ PRIORS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
         (-2.3, -0.1, 1.1, 1.7, 2.3, 2.8, 3.4, 4.6, 7.2, 7.2, 9.3),
     ),
     "frozen": (
-        (0.0051, 0.0034, 0.014, 0.5, 0.5),
-        (-9.9, -4.0, -1.6, -0.6, 0.1, 0.5, 2.0, 2.8, 4.7, 5.8, 6.0),
+        (0.00097, 0.0037, 0.0019, 0.0, 0.0, 0.2),
+        (-3.3, -0.9, 0.1, 0.9, 1.6, 2.3, 3.1, 4.1, 5.5, 6.1, 6.1),
     ),
     "implicit, sparse": (
         (0.072, 0.021, 0.0099, 0.8, 0.5, 1.0),
         (-5.4, -2.5, -0.7, 0.0, 0.7, 1.1, 1.9, 2.8, 5.1, 5.5, 8.3),
     ),
-    "mixed": ((0.01, 0.04, 0.125, 0.0, 0.0), (-3.2, -1.4, -0.1, 0.4, 1.0, 1.4, 2.0, 3.6, 6.6, 18.2)),
-    "network": ((0.02, 0.01, 0.6, 0.0, 0.0), (-6.7, -3.6, -1.4, -0.8, -0.2, -0.1, 0.2, 1.2, 2.3, 3.5, 4.8)),
+    "mixed": (
+        (0.0021, 0.009, 0.0017, 0.5, 0.1, 2.0),
+        (-7.6, -3.8, -1.0, -0.1, 0.8, 1.3, 2.1, 2.8, 3.8, 4.8, 7.5),
+    ),
+    "network": (
+        (0.006, 0.05, 0.04, 0.0, 0.0, 0.0),
+        (-2.1, -1.0, -0.2, 0.0, 0.2, 0.5, 1.0, 2.2, 4.7, 7.4, 11.9),
+    ),
     "posterior": (
         (0.02, 0.034, 0.015, -0.2, 0.4, 0.7),
         (-7.3, -3.7, -1.4, -0.4, 0.4, 0.9, 1.6, 2.7, 4.4, 6.4, 9.8),

@@ -93,6 +93,7 @@ struct Grams : BlockKernel {
 // Each row's leave-one-out leverage, which is how far its score follows a push by moving this side's vector:
 // h = l/(1 − w·l), with the leverage l = gᵀB⁻¹g. Written to item_leverage[destination[row]].
 // If asked for, item_variance = tr(B⁻¹)/size = (1 − Σ w·l/size)/λ, which holds where there is no precision.
+// For a network it is the variance under B⁻¹ of each unit of the first layer, [items][units].
 // Unless `constant_column` is −1, g has `constant` there. The other side's vectors can then be the features.
 struct Leverage : BlockKernel {
   const int32_t* destination;
@@ -141,8 +142,28 @@ struct Leverage : BlockKernel {
       each_stretch(team, work.rows, index, problem.table, nullptr,
                    [&](int done) CF_LAMBDA { amend(), finish(done); });
     }
-    if (item_variance)
-      once(team, [&]() CF_LAMBDA { item_variance[index] = (1.f - pinned / problem.head.size) / penalty; });
+    if (!item_variance) return;
+    if (problem.head.first)
+      return find_unit_variances(team, work, item_variance + index * problem.head.first);
+    once(team, [&]() CF_LAMBDA { item_variance[index] = (1.f - pinned / problem.head.size) / penalty; });
+  }
+
+ private:
+  CF_INLINE void find_unit_variances(Team team, const Work& work, float* out) const {
+    const Head& head = problem.head;
+    const Rows& rows = work.rows;
+    const Matrix units = rows.columns.jacobian();
+    for (int done = 0; done < head.first; done += rows.capacity) {
+      const int count = least(rows.capacity, head.first - done);
+      each_lanes(team, count, [&](int r) CF_LAMBDA {
+        for (int k = 0; k < head.size; ++k)
+          store(units[k] + r,
+                k < head.linear ? Lanes{} : load(head.lift_transposed[k - head.linear] + done + r));
+      });
+      work.block.whiten(team, units, units, count,
+                        [&](int r, Lanes variance) CF_LAMBDA { store(rows.slope + r, variance); });
+      copy(team, out + done, rows.slope, count);
+    }
   }
 };
 

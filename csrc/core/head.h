@@ -47,10 +47,11 @@ struct Head {
   CF_APART void differentiate(const float* lifted, Matrix features, Matrix hidden, ReluSlope slope) const {
     if (slope.softness > 0.f) {
       network.backward(weights, features, lifted, hidden, hidden, splat(1.f),
-                       [&](Lanes z) CF_LAMBDA { return slope.soft(z); });
+                       [&](Lanes z, int layer)
+                           CF_LAMBDA { return layer < slope.first_layer ? splat(1.f) : slope.soft(z); });
     } else {
       network.backward(weights, features, lifted, hidden, hidden, splat(1.f),
-                       [&](Lanes z) CF_LAMBDA { return slope.hard(z); });
+                       [&](Lanes z, int) CF_LAMBDA { return slope.hard(z); });
     }
   }
 
@@ -110,11 +111,12 @@ struct Columns {
     if (head.first) head.differentiate(lifted, features.from(0, r), hidden.from(0, r), slope);
   }
 
-  // Scores and Jacobians of the first `count` columns.
-  CF_FUNCTION void linearise(Team team, const float* vector, ReluSlope slope, int count) const {
+  // Scores and Jacobians of the columns from `start` to `end`.
+  CF_FUNCTION void linearise(Team team, const float* vector, ReluSlope slope, int end, int start = 0) const {
     head.lift_vector(team, vector, lifted);
     const Matrix embedded = jacobian().from(head.linear);
-    each_lanes(team, count, [&](int r) CF_LAMBDA {
+    each_lanes(team, end - start, [&](int i) CF_LAMBDA {
+      const int r = start + i;
       evaluate(vector, r);
       differentiate(slope, r);
       if (head.first)

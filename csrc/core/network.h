@@ -57,8 +57,9 @@ struct Network {
     return score + other_score;
   }
 
-  // delta ← seed · ∂score/∂(pre-activation), with slope(z) for ReLU's derivative. `delta` may be `hidden`.
-  // The first layer's pre-activation is `first` plus, unless it is null, a number of `lifted` for each unit.
+  // delta ← seed · ∂score/∂(pre-activation), with slope(z, layer) for ReLU's derivative. `delta` may be
+  // `hidden`. The first layer's pre-activation is `first` plus, unless it is null, a number of `lifted` for
+  // each unit.
   template <class Slope>
   CF_INLINE void backward(const float* weights, Matrix first, const float* lifted, Matrix hidden,
                           Matrix delta, Lanes seed, Slope slope) const {
@@ -67,7 +68,7 @@ struct Network {
       const Matrix own = layer ? hidden.from(first_unit[layer]) : first, out = delta.from(first_unit[layer]);
       const float* added = layer ? nullptr : lifted;
       const auto put = [&](int k, Single x) CF_LAMBDA {
-        store(out[k], x.at[0] * slope(added ? load(own[k]) + added[k] : load(own[k])));
+        store(out[k], x.at[0] * slope(added ? load(own[k]) + added[k] : load(own[k]), layer));
       };
       const int units_here = width[layer];
       if (layer == depth - 1) {
@@ -92,6 +93,7 @@ struct Network {
 // `band` of zero; or, with a `softness` ε, it is ½ + ½·z/√(z² + ε²).
 struct ReluSlope {
   float band, softness;
+  int first_layer = 0;  // with a softness, the layers before it count as linear
 
   CF_INLINE Lanes hard(Lanes z) const { return z > band ? splat(1.f) : z < -band ? Lanes{} : splat(0.5f); }
   CF_INLINE Lanes soft(Lanes z) const {

@@ -80,6 +80,7 @@ CF_INLINE const float* quad(const float* from) { return from; }
 
 #if defined(__AVX512F__)
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+CF_INLINE Lanes smaller(Lanes a, Lanes b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 CF_INLINE Lanes rough_inverse_root(Lanes x) { return _mm512_maskz_rsqrt14_ps(0xffff, x); }
 CF_INLINE Lanes inverse_root(Lanes x) {
   const Lanes rough = rough_inverse_root(x);
@@ -90,11 +91,13 @@ CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return _mm512_cmp_ps_mask(a, 
 #else
 #if defined(__AVX2__)
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return _mm256_max_ps(a, b); }
+CF_INLINE Lanes smaller(Lanes a, Lanes b) { return _mm256_min_ps(a, b); }
 CF_INLINE Lanes root(Lanes x) { return _mm256_sqrt_ps(x); }
 CF_INLINE Lanes rough_inverse_root(Lanes x) { return _mm256_rsqrt_ps(x); }  // good to 11 bits
 CF_INLINE uint32_t lanes_above(Lanes a, Lanes b) { return _mm256_movemask_ps(Lanes(a > b)); }
 #else
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return a > b ? a : b; }
+CF_INLINE Lanes smaller(Lanes a, Lanes b) { return a < b ? a : b; }
 CF_INLINE Lanes root(Lanes x) {
   return per_lane([&](int lane) { return __builtin_sqrtf(x[lane]); });
 }

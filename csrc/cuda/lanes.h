@@ -74,6 +74,7 @@ CF_INLINE Quad positive_part(Quad x) {
 
 CF_INLINE Lanes positive_part(Lanes x) { return fmaxf(x, 0.f); }
 CF_INLINE Lanes larger(Lanes a, Lanes b) { return fmaxf(a, b); }
+CF_INLINE Lanes smaller(Lanes a, Lanes b) { return fminf(a, b); }
 CF_INLINE Lanes root(Lanes x) { return sqrtf(x); }
 CF_INLINE Lanes inverse_root(Lanes x) { return rsqrtf(x); }
 CF_INLINE Lanes rough_inverse_root(Lanes x) { return rsqrtf(x); }

@@ -65,7 +65,13 @@ class VectorRefit(Counterfactual):
         leverage, variance = self.model.item_adaptation(self.everyone.device, only)
         anchored = self.scorer.users.is_quadratic or not self.model.converged
         given = {"sampled" if isinstance(leverage, SampledLeverage) else "item_leverage": leverage}
-        return self.scorer.refit(**given, item_variance=variance, anchored=anchored)
+        return self.scorer.refit(
+            **given,
+            item_variance=variance,
+            item_feedback=self.model.item_feedback(self.everyone.device),
+            reach=self.model.reach(),
+            anchored=anchored,
+        )
 
     @property
     def unit(self) -> float:

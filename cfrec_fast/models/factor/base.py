@@ -1,5 +1,6 @@
 """Models with a free vector for each user. They state the user and item problems that the kernels solve."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 
@@ -69,6 +70,14 @@ class FactorModel(Model):
     def retrained_users(self, weights: Weights, dropped: Tensor) -> VectorBatch:
         return self.users(dropped.device, weights)
 
+    def item_feedback(self, device: torch.device) -> Tensor | None:
+        """For a network with a dot product beside it; see `Refit`."""
+        return None
+
+    def reach(self) -> float:
+        """How far a retraining by the model's protocol can move one coordinate of a user's vector."""
+        return math.inf
+
     def item_side(self, device: torch.device) -> Problems | None:
         return self.item_problems(self.scoring_weights(device), Rows.of(self.data, device))
 
@@ -87,8 +96,7 @@ class FactorModel(Model):
                 break
             if item_leverage is None:
                 item_leverage = torch.empty_like(rows.by_user.values)
-                if items.is_quadratic and items.loss.precision is None:
-                    item_variance = item_leverage.new_zeros(len(items))
+                item_variance = items.blank_variances()
             assert side.source is not None
             items.leverage(side.source, item_leverage, item_variance)
         return item_leverage, item_variance

@@ -105,6 +105,9 @@ class ModuleProblems(Problems):
         for which in self.pieces():
             self[which].linearised()[0].grams(out[int(which[0]) : int(which[-1]) + 1])
 
+    def blank_variances(self) -> None:
+        return None
+
     def leverage(self, destination: Tensor, out: Tensor, item_variance: Tensor | None = None) -> None:
         for which in self.pieces():
             self[which].linearised()[0].leverage(destination[self.spans[which].indices()], out)

@@ -21,6 +21,7 @@ from cfrec_fast.models.calibration import Calibration
 from cfrec_fast.models.factor import health, ncf_frozen, ncf_published, ncf_schedule, taste
 from cfrec_fast.models.factor.base import FactorModel
 from cfrec_fast.models.factor.mf import MF
+from cfrec_fast.models.factor.ncf_feedback import item_feedback
 from cfrec_fast.models.factor.ncf_pruning import live_part
 from cfrec_fast.models.factor.scorer import Scorer
 from cfrec_fast.models.factor.stars import Scale
@@ -135,6 +136,17 @@ class NCF(FactorModel):
 
     def item_problems(self, weights: Weights, rows: Rows) -> Problems:
         return self._problems(weights, "item", "user", rows.by_item)
+
+    def item_feedback(self, device: torch.device) -> Tensor | None:
+        penalty = len(self.data) * self._decays[1] / 2
+        return item_feedback(self.scoring_weights(device), Rows.of(self.data, device), penalty)
+
+    def reach(self) -> float:
+        """Adam moves a weight by at most its rate in a step."""
+        if self.frozen or self.protocol != "warm":
+            return math.inf
+        star = self.rating_scale.star
+        return tuning.NCF_REACH * self._warm_rate(star) * tuning.NCF_WARM_STEPS / 2 * self._scales(star)[1]
 
     def _problems(self, weights: Weights, own: str, other: str, side: Side) -> Problems:
         # Sizes come from the tensors: a live part is smaller than the model, and a mean of runs is larger.
@@ -360,9 +372,9 @@ class NCF(FactorModel):
         untrained.adopt(self.data, self._initial_weights(self.data, spread))
         return untrained._train(rows, spread, True, dropped)
 
-    def _warm_rate(self) -> float:
+    def _warm_rate(self, star: float = 1.0) -> float:
         """Adam's steps must grow with the embeddings. In powers of two, to leave five-star data alone."""
-        spread = float(self.data.values.std(dtype="float64")) or tuning.RATING_SPREAD
+        spread = float(self.data.values.std(dtype="float64")) / star or tuning.RATING_SPREAD
         return tuning.NCF_WARM_RATE * 2.0 ** round(math.log2(self._scales(_breadth(spread))[1]))
 
     def _trainer(self, weights: Weights, batches: Batches, dropped: Tensor | None = None) -> Trainer:

@@ -16,7 +16,9 @@ _SPREAD_SAMPLE = 4096
 
 
 def dot_schedules(problems: Problems) -> tuple[Schedule, ...]:
-    return (Schedule(1.0, 0.0, 1.0, 1 if problems.is_quadratic else tuning.DOT_STEPS),)
+    # With squared errors the cap on a step is an exact line search, so the rate need not hold it back.
+    rate = 1.0 if problems.is_quadratic or problems.loss.logistic else tuning.FREE_RATE
+    return (Schedule(1.0, 0.0, rate, 1 if problems.is_quadratic else tuning.DOT_STEPS),)
 
 
 class Scorer:
@@ -59,10 +61,9 @@ class Scorer:
     def refit(self, **options: Any) -> Refit:
         if not self.users.head.widths:
             return Refit(dot_schedules(self.users), **options)
-        usual = self.network_schedules(tuning.NETWORK_STEPS)
-        pairs = zip(usual, tuning.SEARCH_RATES_AND_STEPS[self.users.head.kind], strict=True)
-        short = tuple(each._replace(rate=rate, steps=steps) for each, (rate, steps) in pairs)
-        return Refit(usual, in_search=short, **options)
+        own = (Schedule(*row) for row in tuning.SEARCH_SCHEDULES[self.users.head.kind])
+        in_search = tuple(each._replace(softness=each.softness * self.unit**0.5) for each in own)
+        return Refit(self.network_schedules(tuning.NETWORK_STEPS), in_search=in_search, **options)
 
     def network_schedules(self, steps: int) -> tuple[Schedule, ...]:
         return tuple(

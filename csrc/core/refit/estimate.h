@@ -3,32 +3,34 @@
 #pragma once
 
 #include "core/refit/descent.h"
-#include "core/refit/goal.h"
+#include "core/refit/exposure.h"
 #include "core/refit/linear.h"
 
 namespace cfrec::CFREC_LEVEL {
 
 struct RefitSettings {
   Problem problem;
-  const float *item_leverage, *item_variance;
+  const float *item_leverage, *item_variance, *item_feedback;
   const int64_t* leverage_begin;
-  Schedule schedules[2];
-  int schedule_count;
-  bool anchored;
+  Schedule schedule, rough;  // the second guides the search, and the first has the last word
+  bool has_rough, anchored;
   const float* margins;
-  float temperature, overshoot;
+  float temperature, overshoot, reach;
 
   explicit RefitSettings(const Arguments& args)
       : problem(args),
         item_leverage(args.pointer<float>("item_leverage")),
         item_variance(args.pointer<float>("item_variance")),
+        item_feedback(args.pointer<float>("item_feedback")),
         leverage_begin(args.pointer<int64_t>("leverage_begin")),
-        schedules{Schedule::read(args, 0), Schedule::read(args, args.size("schedules", 0) - 1)},
-        schedule_count(args.size("schedules", 0)),
+        schedule(Schedule::read(args, 0)),
+        rough(Schedule::read(args, args.size("schedules", 0) - 1)),
+        has_rough(args.size("schedules", 0) == 2),
         anchored(args.number("anchored")),
         margins(args.pointer<float>("margins")),
         temperature(args.number("temperature")),
-        overshoot(args.number("overshoot")) {
+        overshoot(args.number("overshoot")),
+        reach(args.number("reach")) {
     if (!leverage_begin) leverage_begin = problem.begin;
   }
 };
@@ -43,14 +45,18 @@ struct Estimate {
   bool at_trained_vector = true;
   const float* due = nullptr;  // where `catch_up` has to linearise
   float amplification = 1.f;
+  // Lengths in A: the kinks' hold on the trained vector, the last refit's move, and that to the linear model.
+  float roughness = 0.f, refit_move = 0.f, origin_move = 0.f;
   Margin margin{};
   float *trained_scores, *pool_work, *amplified, *moved;
-  float *origin, *predicted;  // where the linear model was made, and where it puts the vector
+  float* optimum;  // of the last refit. `moved` is as much of it as retraining reaches
+  Exposure exposure;
   LinearModel linear;
   Descent descent;
   AdaptedLoss loss;
   Rows rows;
   Cholesky factor;
+  Matrix pool_z;  // the pool's whitened Jacobians after a refit
 
   // The hottest arrays come first, to get the fast memory.
   CF_ANYWHERE Estimate(Scratch& scratch, const RefitSettings& settings, int length, int pool, int largest_set)
@@ -60,19 +66,22 @@ struct Estimate {
         pool_work(scratch.take(pool)),
         amplified(scratch.take(pool)),
         moved(scratch.take(size())),
-        origin(scratch.take(kExact ? 0 : size())),
-        predicted(scratch.take(kExact ? 0 : size())),
+        optimum(scratch.take(kExact ? 0 : size())),
+        exposure(scratch, kExact ? 0 : pool),
         linear(scratch, size(), length * per(), pool, 3 * largest_set * per()),
         descent(scratch, settings.problem.head, length * per()),
         loss(scratch, length * per()),
         rows(scratch, settings.problem, length * per(), pool),
-        factor(with_inverse(scratch), size()) {
+        factor(scratch, size()),
+        pool_z(scratch.matrix(kExact ? 0 : size(), pool)) {
+    if (!kExact) descent.take_matrices(scratch, settings.problem.head, length * per());
     linear.directions = scratch.matrix(3 * largest_set * per(), size());
     linear.z =
         kExact ? rows.columns.jacobian() : scratch.matrix(size(), most(size(), linear.first_pool + pool));
   }
 
   CF_ANYWHERE int size() const { return settings.problem.head.size; }
+  CF_ANYWHERE bool is_network() const { return !kExact && settings.problem.head.first > 0; }
   CF_ANYWHERE int per() const { return kExact ? 1 : settings.problem.per; }
 
   // False if the numbers broke down.
@@ -86,9 +95,12 @@ struct Estimate {
         team, rows,
         settings.item_leverage ? settings.item_leverage + settings.leverage_begin[user] * per() : nullptr);
     if (kExact && settings.item_variance) find_amplification(team, user);
+    if constexpr (!kExact) loss.feed_back(team, rows, settings.item_feedback, user);
     const float condition = factor_system(team);
     if constexpr (!kExact) {
-      copy(team, origin, rows.vector, size());
+      descent.kinks.begin(team, rows, user, settings.item_variance, settings.schedule.yielding,
+                          settings.schedule.later_relu(settings.problem));
+      if (is_network() && !settings.anchored) find_roughness(team);
       factor.invert(team, descent.inverse, linear.z);
     }
     linear.begin(team, factor, rows.columns);
@@ -111,10 +123,19 @@ struct Estimate {
     mark(team, interaction, sign);
   }
 
+  // The same for the refits alone.
+  CF_INLINE void mark(Team team, int interaction, float sign) {
+    agree(team, absent, absent + int(sign));
+    if constexpr (kExact) return;
+    each(team, per(), [&](int i) CF_LAMBDA { loss.present[interaction * per() + i] = sign < 0.f; });
+  }
+
   // The open interaction whose removal does most for the goal.
   CF_FUNCTION Best best_removal(Team team, const Goal& goal, const float* open) const {
-    goal.soft_gradient(team, less_favourable(team, goal, linear.scores(), absent), settings.temperature,
-                       pool_work);
+    if (is_network()) guess(team, goal);
+    goal.soft_gradient(
+        team, is_network() ? exposure.handicapped : less_favourable(team, goal, linear.scores(), absent),
+        settings.temperature, pool_work);
     linear.set_objective(team, pool_work);
     if (per() > 1)
       each_lanes(team, rows.count, [&](int r) CF_LAMBDA { store(descent.pull + r, linear.gain(r)); });
@@ -137,43 +158,50 @@ struct Estimate {
     return weigh(team, goal, pool_work, absent - 1);
   }
 
-  // The worse verdict of the refits. The second is spared if the first neither accepts the set nor gives it
-  // a lead above `lead_worth_knowing`. An interaction that is `returning` (or −1) counts as present.
-  CF_FUNCTION Verdict refit(Team team, const Goal& goal, float lead_worth_knowing, int returning) {
-    if (returning >= 0) mark(team, returning, -1.f);
-    // The first refit only has to correct the linear model. The second starts afresh, to stay independent.
-    linear.move_with(team, returning, per(), predicted);
-    factor.backward(team, predicted);
-    each_lanes(team, size(),
-               [&](int k) CF_LAMBDA { store(predicted + k, load(predicted + k) + load(origin + k)); });
+  // Judges the set by solving the problem again. An interaction that is `returning` (or −1) counts as
+  // present. Retraining may stop short of the optimum, so a set has to win both there and at the optimum
+  // itself.
+  CF_FUNCTION Verdict refit(Team team, const Goal& goal, int returning, bool is_rough) {
     const Columns& columns = rows.columns;
-    Verdict verdict{kInfinity, kInfinity};
-    for (int i = 0; i < settings.schedule_count && (verdict.accepted() || verdict.lead > lead_worth_knowing);
-         ++i) {
-      descent.run(team, rows, loss, settings.schedules[i], length - absent, settings.anchored,
-                  i ? nullptr : predicted);
-      if (i == 0) copy(team, moved, descent.point, size());
-      columns.head.lift_vector(team, descent.point, columns.lifted);
-      each_lanes(team, linear.pool,
-                 [&](int r) CF_LAMBDA { columns.evaluate(descent.point, linear.first_pool + r); });
-      const Verdict own =
-          goal.judge(columns.score + linear.first_pool, trained_scores, margin.for_size(absent));
-      if (i == 0 || own.surplus < verdict.surplus)
-        copy(team, pool_work, columns.score + linear.first_pool, linear.pool);
-      verdict = is_finite(own.surplus) ? verdict.worse(own) : Verdict{};
-    }
+    const float* scores = columns.score + linear.first_pool;
+    if (returning >= 0) mark(team, returning, -1.f);
+    const int set_size = absent;
+    const Margin own = margin.for_size(set_size);
+    const Schedule schedule = is_rough ? settings.rough : settings.schedule;
+    agree(team, refit_move, descent.run(team, rows, loss, schedule, length - absent, settings.anchored));
     if (returning >= 0) mark(team, returning, 1.f);
-    return verdict;
+    copy(team, optimum, descent.point, size());
+    descent.within_reach(team, rows.vector, size(), settings.reach, moved);
+    if (is_rough || !is_network()) {
+      score_pool(team, moved);
+      copy(team, pool_work, scores, linear.pool);
+      const Verdict verdict = weigh(team, goal, scores, set_size);
+      return is_finite(verdict.surplus) ? verdict : Verdict{};
+    }
+    columns.linearise(team, moved, relu(), linear.columns(), linear.first_pool);
+    factor.whiten(team, columns.jacobian().from(0, linear.first_pool), pool_z, linear.pool,
+                  [](int, Lanes) CF_LAMBDA {});
+    exposure.measure(team, goal, pool_z, size());
+    const Verdict verdict = exposure.judge(team, goal, scores, refit_move + roughness, own);
+    if (!is_finite(verdict.surplus)) return {};
+    copy(team, pool_work, scores, linear.pool);
+    if (!is_finite(settings.reach) || verdict.lead <= 0.f) return verdict;
+
+    score_pool(team, optimum);
+    const Verdict settled = exposure.judge(team, goal, scores, refit_move + roughness, own);
+    if (settled.surplus >= verdict.surplus) return verdict;
+    copy(team, pool_work, scores, linear.pool);
+    return {verdict.lead, settled.surplus, settled.change};
   }
 
   // Lets the linear model continue from the last `refit`, and from its less favourable scores.
-  CF_INLINE void follow_refit(Team team) { agree(team, due, moved); }
+  CF_INLINE void follow_refit(Team team) { agree(team, due, optimum); }
 
   // Does what `reset` and `follow_refit` have put off, since often the search ends first.
   CF_FUNCTION void catch_up(Team team) {
     if (!due) return;
     agree(team, at_trained_vector, due == rows.vector);
-    copy(team, origin, due, size());
+    agree(team, origin_move, at_trained_vector ? 0.f : refit_move);
     rows.linearise(team, due, relu(), linear.pool);
     factor_system(team);
     linear.begin(team, factor, rows.columns);
@@ -189,11 +217,6 @@ struct Estimate {
   }
 
  private:
-  CF_ANYWHERE Scratch& with_inverse(Scratch& scratch) {
-    descent.inverse = scratch.matrix(kExact ? 0 : size(), size());
-    return scratch;
-  }
-
   // When the vector moves, each residual turns its item's factors after it, which draws the vector further.
   // That cancels about Σ slope²·item_variance of λ, so a real retraining moves further than the user problem
   // does.
@@ -226,28 +249,45 @@ struct Estimate {
                : scores;
   }
 
+  CF_INLINE void score_pool(Team team, const float* vector) const {
+    const Columns& columns = rows.columns;
+    columns.head.lift_vector(team, vector, columns.lifted);
+    each_lanes(team, linear.pool, [&](int i) CF_LAMBDA { columns.evaluate(vector, linear.first_pool + i); });
+  }
+
+  // A converged network rests on kinks, where its gradient does not vanish. Any removal may shake it loose.
+  CF_INLINE void find_roughness(Team team) {
+    const Problem& problem = settings.problem;
+    float* gradient = descent.gradient;
+    each_lanes(team, size(), [&](int k) CF_LAMBDA {
+      store(gradient + k, problem.prior_times(rows.vector, problem.penalty(length), k));
+    });
+    weigh_rows(team, rows.columns.jacobian(), size(), rows.count, rows.slope, gradient, true);
+    factor.forward(team, gradient);
+    agree(team, roughness, 2.f * sqrtf(dot(gradient, gradient, size())));
+  }
+
   // The amplified move is part of the safety margin: without it, a set that flips the item is still `weak`.
   CF_INLINE Verdict weigh(Team team, const Goal& goal, const float* scores, int set_size) const {
     const Margin own = margin.for_size(set_size);
+    if (is_network()) {
+      exposure.measure(team, goal, linear.z.from(0, linear.first_pool), size());
+      const float move = origin_move + sqrtf(dot(linear.move, linear.move, size()));
+      return exposure.judge(team, goal, scores, move + roughness, own);
+    }
     const float* worse = less_favourable(team, goal, scores, set_size);
     const Verdict verdict = goal.judge(worse, trained_scores, own);
     if (worse == scores) return verdict;
     return {goal.judge(scores, trained_scores, own).lead, verdict.surplus, verdict.change};
   }
 
-  CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.schedules[0].softness); }
-
-  CF_INLINE void mark(Team team, int interaction, float sign) {
-    agree(team, absent, absent + int(sign));
-    if constexpr (kExact) return;
-    each(team, per(), [&](int i) CF_LAMBDA { loss.present[interaction * per() + i] = sign < 0.f; });
-  }
+  CF_INLINE ReluSlope relu() const { return settings.problem.relu(settings.schedule.softness); }
 
   // Hands the linearised rows to the linear model, and factors the system of those present.
   CF_FUNCTION float factor_system(Team team) const {
     const Problem& problem = settings.problem;
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      const Lanes give = loss.give_at(settings.schedules[0].adaptation, r),
+      const Lanes give = loss.give_at(settings.schedule.adaptation, r),
                   trained = load(loss.trained_slope + r);
       store(linear.start_value + r, trained + give * (load(rows.slope + r) - trained));
       store(linear.weight + r, give * load(rows.bend + r));
@@ -255,6 +295,7 @@ struct Estimate {
     });
     problem.start_system(team, factor.u);
     rows.add_to(team, factor.u, descent.pull);
+    if constexpr (!kExact) loss.weaken(team, rows, factor.u, problem.penalty(length - absent), false);
     return factor.factor(team, factor.u, problem.penalty(length - absent) + problem.damping);
   }
 };

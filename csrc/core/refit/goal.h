@@ -24,10 +24,9 @@ struct Verdict {
   float change = 0.f;          // how far the set moves the gap, either way
 
   CF_INLINE bool accepted() const { return surplus > 0.f; }
-  CF_INLINE Verdict worse(Verdict other) const {
-    return {least(lead, other.lead), least(surplus, other.surplus),
-            other.surplus < surplus ? other.change : change};
-  }
+  CF_INLINE float in_margins() const { return lead / (lead - surplus); }
+  // Near enough for a better estimate to accept it.
+  CF_INLINE bool is_close() const { return surplus > -0.3f * (lead - surplus); }
 };
 
 // The item in `slot` has to pass (sign +1) or fall behind (sign −1) the rank-th best of the others.

@@ -88,17 +88,6 @@ struct LinearModel {
     });
   }
 
-  // out ← the whitened move, once the `per` rows of an interaction (or of none, −1) have returned.
-  CF_INLINE void move_with(Team team, int returning, int per, float* out) const {
-    copy(team, out, move, size);
-    for (int row = returning * per; row >= 0 && row < (returning + 1) * per; ++row) {
-      aim_at(team, row, along);
-      const float alpha = value[row] * stride(row, -1.f);
-      each_lanes(team, size,
-                 [&](int k) CF_LAMBDA { store(out + k, load(out + k) + alpha * load(along + k)); });
-    }
-  }
-
   // Prepares `gain` for the objective Σᵢ pool_weights[i]·score[i].
   CF_FUNCTION void set_objective(Team team, const float* pool_weights) const {
     weigh_rows(team, z.from(0, first_pool), size, pool, pool_weights, along);

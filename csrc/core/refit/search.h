@@ -1,5 +1,6 @@
 // Refit's search: for each goal, grow a set greedily until the estimate accepts it, then prune it.
-// The smallest accepted set wins. Failing that, the set with the largest positive lead is `weak`.
+// The smallest accepted set wins. Failing that, the set with the largest positive lead is `weak`. On a
+// network, whose margins differ much more, it is the largest for its margin.
 //
 // pool: [users][pool] items, the explained one's rivals best first, negative past a user's last.
 // Without `subject` the goals are to put one of slots 1 to k − 1 first; with it, to push that slot out of the
@@ -37,16 +38,17 @@ struct RefitSearch {
   Queue queue(const Arguments& args) const { return Queue::ragged(args); }
 
   struct Work {
-    int32_t* chosen;
+    int32_t *chosen, *best_set;
     float *removable, *open, *best_state, *promise;
     Estimate estimate;
     int size = 0;
-    int best_size = 0;
+    int best_size = 0, best_goal = 0;
     Verdict best{0.f, -kInfinity};
   };
   CF_ANYWHERE Work plan(Scratch& scratch, int length) const {
     const int limit = answers.size_limit(length);
     return {scratch.take<int32_t>(limit),
+            scratch.take<int32_t>(kExact ? 0 : limit),
             scratch.take(length),
             scratch.take(length),
             scratch.take(settings.problem.head.size),
@@ -79,13 +81,16 @@ struct RefitSearch {
       once(team, [&]() CF_LAMBDA { work.promise[i] = -float(size); });
     }
     bool at_limit = false;
-    for (int turn = 0; turn < goals; ++turn) {
+    // A last turn takes up a weak set again, which may rest on a rough refit.
+    for (int turn = 0; turn < goals + confirms(); ++turn) {
+      const bool is_last = turn == goals;
       const Best next = arg_max(
           team, goals, [&](int i) CF_LAMBDA { return before(i, goals, load(work.promise + i), -kInfinity); });
-      // A goal that takes more even on the linear model hardly ever ends with a smaller set.
-      if (work.best.accepted() && -next.value > work.best_size) break;
-      once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
-      pursue(team, work, user, goal(next.position));
+      // A goal that takes as many even on the linear model hardly ever ends with a smaller set.
+      if (work.best.accepted() && -next.value >= work.best_size) break;
+      if (is_last && work.best_size == 0) break;
+      if (!is_last) once(team, [&]() CF_LAMBDA { work.promise[next.position] = -kInfinity; });
+      pursue(team, work, user, goal(is_last ? work.best_goal : next.position), is_last);
       at_limit |= work.size == answers.max_size && work.size < length - 1;
     }
     if (work.best_size == 0) return answers.put(team, user, at_limit ? kAtLimit : kNone);
@@ -94,9 +99,13 @@ struct RefitSearch {
   }
 
  private:
-  // Refits run when the linear model comes close, or after this many removals, as it drifts from them.
+  // Refits run when the linear model comes close, or, as it drifts from them, after this many removals or a
+  // quarter of the set.
   static constexpr int kPatience = 3;
-  // Pruning ends after this many interactions turned out to be needed.
+  // A set that the final refit turns down may grow so many times.
+  static constexpr int kRepairs = 3;
+  // Pruning ends after this many interactions turned out to be needed. On a network, growing
+  // strays more, so it takes twice as many.
   static constexpr int kFailedReturns = 3;
   // With a set in hand, a goal is given up if its best removal, this much stronger and repeated up to the
   // limit, would fall short. That changed no set of MF on four data sets; 1 changed up to 1.3%.
@@ -128,47 +137,78 @@ struct RefitSearch {
     return limit + 1;
   }
 
+  CF_INLINE bool is_network() const { return !kExact && settings.problem.head.first > 0; }
+  CF_INLINE bool confirms() const { return !kExact && settings.has_rough; }
+
+  enum class Phase { kGrowing, kPruning, kConfirming };
+
   // Grows a set until it is accepted, then lets its least useful interactions return while it stays so.
-  // Both phases share one loop, because a GPU gets a copy of the refit's code for each call of it.
-  CF_FUNCTION void pursue(Team team, Work& work, int64_t user, const Goal& goal) const {
+  // A search finds the errors of the refit that guides it, so on a network a longer one has the last word.
+  // The phases share one loop, because a GPU gets a copy of the refit's code for each call of it.
+  CF_FUNCTION void pursue(Team team, Work& work, int64_t user, const Goal& goal, bool resumes) const {
     const int limit = work.best.accepted() ? work.best_size - 1 : answers.size_limit(work.estimate.length);
     if (limit == 0) return;
     start_over(team, work);
-    bool pruning = false;
-    for (int failures = 0; pruning ? work.size > 1 && failures < kFailedReturns : work.size < limit;) {
-      if constexpr (!kExact) work.estimate.catch_up(team);
-      const Spare spare = pruning ? least_useful(team, work, goal) : Spare{};
-      if (pruning ? spare.interaction < 0 : !grow(team, work, goal, limit)) return;
-      Verdict verdict = spare.guessed;
-      if constexpr (kExact) {
-        if (!pruning) verdict = work.estimate.guess(team, goal);
-      } else {
-        verdict = work.estimate.refit(team, goal, work.best.accepted() ? kInfinity : work.best.lead,
-                                      spare.interaction);
+    if (!kExact && resumes) resume_best(team, work);
+    Phase phase = resumes ? Phase::kConfirming : Phase::kGrowing;
+    for (int failures = 0;;) {
+      const bool grows = phase == Phase::kGrowing || (phase == Phase::kConfirming && failures > 0);
+      const bool prunes =
+          phase == Phase::kPruning && work.size > 1 && failures < (is_network() ? 2 : 1) * kFailedReturns;
+      if (grows && (work.size == limit || failures > kRepairs)) return;
+      if constexpr (!kExact) {
+        if (grows || prunes) work.estimate.catch_up(team);
       }
-      if (pruning && !verdict.accepted()) {
+      Spare spare = prunes ? least_useful(team, work, goal) : Spare{};
+      if (grows && !grow(team, work, goal, limit, spare.guessed)) return;
+      if (phase == Phase::kPruning &&
+          (spare.interaction < 0 || (is_network() && !spare.guessed.is_close()))) {
+        if (!confirms()) return;
+        phase = Phase::kConfirming, failures = 0, spare = {};
+      }
+      const bool is_rough = confirms() && phase != Phase::kConfirming;
+      Verdict verdict = spare.guessed;
+      if constexpr (!kExact) verdict = work.estimate.refit(team, goal, spare.interaction, is_rough);
+      if (phase == Phase::kPruning && !verdict.accepted()) {
         once(team, [&]() CF_LAMBDA { work.open[spare.interaction] = kNeeded; });
         ++failures;
         continue;
       }
-      if (pruning) let_return(team, work, spare);
-      if (verdict.accepted() || (!work.best.accepted() && verdict.lead > work.best.lead))
+      if (phase == Phase::kPruning) let_return(team, work, spare);
+      const bool is_better = is_network()
+                                 ? verdict.lead > 0.f && verdict.in_margins() > work.best.in_margins()
+                                 : verdict.lead > work.best.lead;
+      if (verdict.accepted() ? !is_rough : !work.best.accepted() && is_better)
         keep(team, work, user, goal, verdict);
-      pruning = verdict.accepted();
+      if (phase == Phase::kConfirming && verdict.accepted()) return;
+      failures += phase == Phase::kConfirming;
+      if (verdict.accepted()) phase = Phase::kPruning;
       if constexpr (!kExact) work.estimate.follow_refit(team);
     }
   }
 
+  // Takes the best set out of the running, and makes it the one in hand.
+  CF_INLINE void resume_best(Team team, Work& work) const {
+    if constexpr (!kExact) {
+      for (int i = 0; i < work.best_size; ++i) work.estimate.mark(team, work.best_set[i], 1.f);
+    }
+    each(team, work.best_size,
+         [&](int i) CF_LAMBDA { work.chosen[i] = work.best_set[i], work.open[work.best_set[i]] = 0.f; });
+    agree(team, work.size, work.best_size);
+    agree(team, work.best_size, 0), agree(team, work.best, {0.f, -kInfinity});
+  }
+
   // Removes interactions until the set is worth judging. False if it never is.
-  CF_INLINE bool grow(Team team, Work& work, const Goal& goal, int limit) const {
+  CF_INLINE bool grow(Team team, Work& work, const Goal& goal, int limit, Verdict& guessed) const {
     for (const int judged = work.size; work.size < limit;) {
       const float lacking = kExact && work.best.accepted() ? -work.estimate.guess(team, goal).surplus : 0.f;
       const bool stuck = !remove_next(team, work, goal, most(lacking, 0.f) / (kHope * (limit - work.size)));
       if (work.size == judged) return false;
+      guessed = work.estimate.guess(team, goal);
       if constexpr (kExact) return true;
-      const bool close = work.estimate.guess(team, goal).surplus > -work.estimate.margin.base;
-      const bool overdue =
-          work.size - judged >= kPatience || (!work.best.accepted() && (stuck || work.size == limit));
+      const bool close = is_network() ? guessed.is_close() : guessed.surplus > -work.estimate.margin.base;
+      const bool overdue = work.size - judged >= most(kPatience, is_network() ? judged / 4 : 0) ||
+                           (!work.best.accepted() && (stuck || work.size == limit));
       if (close || overdue || stuck) return close || overdue;
     }
     return false;
@@ -200,6 +240,10 @@ struct RefitSearch {
 
   CF_INLINE void keep(Team team, Work& work, int64_t user, const Goal& goal, Verdict verdict) const {
     agree(team, work.best, verdict), agree(team, work.best_size, work.size);
+    if constexpr (!kExact) {
+      agree(team, work.best_goal, goal.slot - 1);
+      each(team, work.size, [&](int i) CF_LAMBDA { work.best_set[i] = work.chosen[i]; });
+    }
     copy(team, work.best_state, work.estimate.state(), settings.problem.head.size);
     answers.put(team, user, verdict.accepted() ? kFound : kWeak, work.chosen, work.size, goal.slot,
                 verdict.lead);

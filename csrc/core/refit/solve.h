@@ -10,22 +10,25 @@ struct RefitVector {
   static constexpr bool kSharesWork = true;
 
   Problem problem;
-  const float* item_leverage;
+  const float *item_leverage, *item_variance, *item_feedback;
   const uint8_t* absent;  // by interaction; may be null
   float* moved;
-  Schedule schedule, last;  // as in the search, the first gives the system; the last descends
-  int rounds;               // each builds the system anew where the last one ended
+  Schedule schedule;
+  int rounds;  // each builds the system anew where the last one ended
+  float reach;
   bool anchored;
   bool whole_system;  // precondition with the absent rows too, as the search does, to end where it ends
 
   explicit RefitVector(const Arguments& args)
       : problem(args),
         item_leverage(args.pointer<float>("item_leverage")),
+        item_variance(args.pointer<float>("item_variance")),
+        item_feedback(args.pointer<float>("item_feedback")),
         absent(args.pointer<uint8_t>("absent")),
         moved(args.pointer<float>("moved")),
         schedule(Schedule::read(args, 0)),
-        last(Schedule::read(args, args.size("schedules", 0) - 1)),
         rounds(args.number("rounds")),
+        reach(args.number("reach")),
         anchored(args.number("anchored")),
         whole_system(args.number("whole_system")) {}
 
@@ -42,7 +45,7 @@ struct RefitVector {
     const int size = problem.head.size, rows = length * problem.per;
     Work work{Descent(scratch, problem.head, rows), AdaptedLoss(scratch, rows), Rows(scratch, problem, rows),
               Cholesky(scratch, size), scratch.matrix(size, size)};
-    work.descent.inverse = scratch.matrix(size, size);
+    work.descent.take_matrices(scratch, problem.head, rows);
     return work;
   }
 
@@ -55,6 +58,7 @@ struct RefitVector {
     for (int round = 0; round < rounds; ++round) {
       rows.linearise(team, rows.vector, problem.relu(schedule.softness));
       loss.begin(team, rows, item_leverage ? item_leverage + begin * problem.per : nullptr);
+      loss.feed_back(team, rows, item_feedback, user);
       if (absent)
         each(team, rows.count, [&](int r) CF_LAMBDA { loss.present[r] = !absent[begin + r / problem.per]; });
       const int interactions =
@@ -68,12 +72,14 @@ struct RefitVector {
       });
       problem.start_system(team, work.factor.u);
       rows.add_to(team, work.factor.u, weight);
-      work.factor.factor(
-          team, work.factor.u,
-          problem.penalty(whole_system ? problem.length[user] : interactions) + problem.damping);
+      const float penalty = problem.penalty(whole_system ? problem.length[user] : interactions);
+      loss.weaken(team, rows, work.factor.u, penalty, whole_system);
+      work.factor.factor(team, work.factor.u, penalty + problem.damping);
       work.factor.invert(team, work.descent.inverse, work.spare);
-      work.descent.run(team, rows, loss, last, interactions, anchored);
-      copy(team, rows.vector, work.descent.point, size);
+      work.descent.kinks.begin(team, rows, user, item_variance, schedule.yielding,
+                               schedule.later_relu(problem));
+      work.descent.run(team, rows, loss, schedule, interactions, anchored);
+      work.descent.within_reach(team, rows.vector, size, reach, rows.vector);
     }
     copy(team, moved + user * size, rows.vector, size);
   }

@@ -57,7 +57,7 @@ struct RowPass : TrainingState {
     Lanes error = before(row, rows, (score - load(targets + row)) * (2.f / rows));
     if (dropped) error = load_flags(dropped + replica * all_rows + row) > 0.f ? Lanes{} : error;
     network.backward(tail + 4, hidden, nullptr, hidden, delta, error,
-                     [](Lanes z) CF_LAMBDA { return z > 0.f ? splat(1.f) : Lanes{}; });
+                     [](Lanes z, int) CF_LAMBDA { return z > 0.f ? splat(1.f) : Lanes{}; });
     const int64_t at = int64_t(replica) * batch_capacity + row;
     store(work.error + r, error);
     store(errors + at, error);
