@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cfrec_fast.ops import native
+
+FAST_LEVELS = [level for level in native.simd_levels() if level != "baseline"] or ["baseline"]
 SCALE = float(os.environ.get("CFREC_BENCH_SCALE", 1))
 """Below 1, shrinks the generated data and the samples: a trial run, which is not held to the targets."""
 

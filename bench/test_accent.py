@@ -4,7 +4,7 @@ import pytest
 
 import cfrec_fast as cf
 from cfrec_fast.ops import native
-from measure import Row, at_least, share_explained, speedup
+from measure import FAST_LEVELS, Row, at_least, share_explained, speedup
 from oracle_cases import SHAPES, answers_of, influence_error
 from oracle_reference import original_answers, reference_model
 from peers import pytorch_accent, same_as_pytorch
@@ -32,9 +32,7 @@ def test_error(level, report):
 @pytest.mark.parametrize(
     ("kind", "name"), [("NCF", "ml-100k"), ("NCF", "ml-1m"), ("ncf-converged", "ml-100k-accent")]
 )
-@pytest.mark.parametrize(
-    "level", [each for each in native.simd_levels() if each != "baseline"] or ["baseline"]
-)
+@pytest.mark.parametrize("level", FAST_LEVELS)
 def test_speed(kind, name, level, ours, report):
     """The peer keeps the processor's best instructions."""
     model = trained(kind, name)

@@ -79,6 +79,17 @@ def test_weak_tastes(kind, report):
     )
 
 
+@pytest.mark.parametrize("name", ["ml-100k", "yelp-core40"])
+def test_longer_retraining(name, report):
+    """The warm protocol's steps stop short of the optimum where a set moves a vector far."""
+    model = trained("NCF", name)
+    why = explained(model)
+    result = cf.verify(model, why, group=10, steps=4 * WARM_STEPS["NCF"], device="cpu")
+    found = np.array([one.status == "found" for one in why])[result.indices]
+    check = f"refit, NCF, {name}, four times the steps, 10 to a retraining: {success(result)}; `found` hold"
+    report(at_least(check, result.holds[found].mean(), 0.9, found.mean()))
+
+
 def test_smallest_size(report):
     """Every MovieLens user has 20 ratings or more, so those with under 60 are cut down to 10 to 20."""
     data, rng = dataset("ml-100k"), np.random.default_rng(0)

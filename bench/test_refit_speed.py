@@ -3,7 +3,8 @@
 import pytest
 
 import cfrec_fast as cf
-from measure import share_explained, speedup
+from cfrec_fast.ops import native
+from measure import FAST_LEVELS, share_explained, speedup
 from peers import pytorch_accent
 from workloads import trained
 
@@ -18,8 +19,11 @@ from workloads import trained
         ("ncf-converged", "ml-100k-accent", 1),
     ],
 )
-def test_speed(kind, name, least, ours, report):
+@pytest.mark.parametrize("level", FAST_LEVELS)
+def test_speed(kind, name, least, level, ours, report):
+    """The peer keeps the processor's best instructions."""
     model = trained(kind, name)
-    seconds, why = ours(lambda: cf.Explainer(model, device="cpu").explain(), rounds=5)
-    check = f"refit, {kind}, {name}: all users, against PyTorch's accent"
+    with native.use_simd(level):
+        seconds, why = ours(lambda: cf.Explainer(model, device="cpu").explain(), rounds=5)
+    check = f"refit, {kind}, {name}, {level}: all users, against PyTorch's accent"
     report(speedup(check, seconds, pytorch_accent(model, rounds=5).seconds, least, share_explained(why)))

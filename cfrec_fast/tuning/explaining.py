@@ -47,7 +47,7 @@ NETWORK_STEPS, MODULE_STEPS, DOT_STEPS = 30, 24, 12
 FREE_RATE = 8.0
 """High enough for the line search to decide nearly every step. Not tuned."""
 SEARCH_SCHEDULES: dict[str, tuple[tuple[float, float, float, int, float, float, float], ...]] = {
-    "network": ((0.4, 0.00015, 0.16, 36, 0.5, 0.3, 0.7), (0.4, 0.00015, 0.4, 8, 0.5, 2.0, 0.7)),
+    "network": ((0.4, 0.00015, 0.16, 36, 0.5, 0.5, 0.7), (0.4, 0.00015, 0.4, 8, 0.5, 2.0, 0.7)),
     "mixed": ((1.0, 0.002, 1.0, 5, 0.2, 9.0, 0.7),),
 }
 """The fields of a `Schedule`: for the search's final refit, and for the rough one if that differs. Chosen by

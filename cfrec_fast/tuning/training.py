@@ -95,7 +95,8 @@ NCF_ANNEALING_STEPS, NCF_ANNEALING_SHARE, NCF_SETTLED = 1000, 0.2, 0.02
 NCF_MOST_ROUNDS, NCF_RATINGS_TIMES_ROUNDS = 5, 4_000_000
 """Rounds get longer each time. Large data has fewer, or training could take hours. A matter of cost."""
 NCF_WARM_STEPS, NCF_WARM_RATE = 600, 1e-3
-"""Of a warm retraining. They were enough on the paper's subset of ML-100K."""
+"""Of a warm retraining. They were enough on the paper's subset of ML-100K, but move no weight by more
+than 0.3; see docs/verification.md."""
 NCF_INFLUENCE_STEPS = 100
 """Of 10, 30 and 100 on ML-100K, the only number that gave nearly every user a set; see docs/fm.md."""
 

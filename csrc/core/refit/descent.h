@@ -111,7 +111,8 @@ struct Descent {
   // Apart from the constructor, so that hotter arrays can come between.
   CF_ANYWHERE void take_matrices(Scratch& scratch, const Head& head, int rows) {
     inverse = scratch.matrix(head.size, head.size);
-    kinks = {scratch.matrix(head.first, rows), scratch.matrix(head.first, rows)};
+    kinks = {scratch.matrix(head.first, rows), scratch.matrix(head.first, rows),
+             scratch.matrix(head.first, rows), scratch.take(head.first ? rows : 0)};
   }
 
   // From rows.vector, with `interactions` present; gives the length of the move in A. If `anchored`, a linear
@@ -126,12 +127,19 @@ struct Descent {
     each_lanes(team, size, [&](int k) CF_LAMBDA {
       store(point + k, load(rows.vector + k)), store(anchor + k, Lanes{}), store(velocity + k, Lanes{});
     });
+    Matrix through = kinks.through;
     float cap = 0.f, cosine = 1.f, earlier = turn;
     for (int step = anchored ? -1 : 0, next_fresh = 0;; ++step) {
       const bool is_over = step == schedule.steps, is_fresh = step < 0 || step == next_fresh;
       if (step <= 0) loss.apply(team, rows.count, schedule.adaptation, step < 0);
       const float penalty = problem.penalty(step < 0 ? rows.count / problem.per : interactions);
-      if (!is_over) find_gradient(team, rows, loss, relu, penalty, cancelled, is_fresh);
+      if (!is_over) {
+        const Columns& columns = rows.columns;
+        problem.head.lift_vector(team, point, columns.lifted);
+        if (is_fresh && step > 0) through = pass_through_network(team, rows, relu);
+        const float* scores = !is_fresh ? nullptr : step > 0 ? columns.score : kinks.score;
+        find_gradient(team, rows, loss, through, scores, penalty, cancelled);
+      }
       if (step < 0) {
         copy(team, anchor, gradient, size);
         continue;
@@ -141,7 +149,7 @@ struct Descent {
               is_over ? load(point + k) - load(rows.vector + k) : combine(gradient, size, inverse, k));
       });
       if (is_fresh || is_over) {
-        const float bending = bending_along_direction(team, rows, loss, penalty);
+        const float bending = bending_along_direction(team, rows, loss, through, penalty);
         if (is_over) return sqrtf(bending);
         cap = bending > 0.f ? dot(gradient, direction, size) / bending : 0.f;
       }
@@ -166,35 +174,40 @@ struct Descent {
 
  private:
   // While no later ReLU changes, a row's score is linear in the first layer's activations. Its derivatives by
-  // those are kept in `hidden`, and a step then costs the same for a network of any depth.
-  CF_INLINE Lanes through_first_layer(const Columns& columns, int r) const {
+  // those are kept as `through`, and a step then costs the same for a network of any depth.
+  CF_INLINE Matrix pass_through_network(Team team, const Rows& rows, ReluSlope relu) const {
+    const Columns& columns = rows.columns;
+    each_lanes(team, columns.head.first ? rows.count : 0, [&](int r) CF_LAMBDA {
+      columns.evaluate(point, r);
+      columns.differentiate(relu, r);
+    });
+    return columns.hidden;
+  }
+
+  CF_INLINE Lanes through_first_layer(const Columns& columns, Matrix through, int r) const {
     Lanes sums[4] = {combine(point, columns.head.linear, columns.jacobian(), r)};
     for (int k = 0; k < columns.head.first; k += 4) {
       CF_UNROLL
       for (int i = 0; i < 4; ++i)
-        sums[i] += load(columns.hidden[k + i] + r) *
+        sums[i] += load(through[k + i] + r) *
                    positive_part(load(columns.features[k + i] + r) + columns.lifted[k + i]);
     }
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 
-  CF_INLINE Lanes by_lifted(const Columns& columns, int k, int r) const {
-    return load(columns.hidden[k] + r) * kinks.slope(columns.lifted, k, r);
+  CF_INLINE Lanes by_lifted(const Columns& columns, Matrix through, int k, int r) const {
+    return load(through[k] + r) * kinks.slope(columns.lifted, k, r);
   }
 
-  CF_INLINE void find_gradient(Team team, const Rows& rows, const AdaptedLoss& loss, ReluSlope relu,
-                               float penalty, float cancelled, bool is_fresh) const {
+  // `scores` are the rows' true ones, if `through` is new.
+  CF_INLINE void find_gradient(Team team, const Rows& rows, const AdaptedLoss& loss, Matrix through,
+                               const float* scores, float penalty, float cancelled) const {
     const Problem& problem = rows.problem;
     const Head& head = problem.head;
     const Columns& columns = rows.columns;
-    head.lift_vector(team, point, columns.lifted);
-    each_lanes(team, is_fresh && head.first ? rows.count : 0, [&](int r) CF_LAMBDA {
-      columns.evaluate(point, r);
-      columns.differentiate(relu, r);
-    });
     each_lanes(team, rows.count, [&](int r) CF_LAMBDA {
-      const Lanes moving = through_first_layer(columns, r);
-      if (is_fresh && head.first) store(rest + r, load(columns.score + r) - moving);
+      const Lanes moving = through_first_layer(columns, through, r);
+      if (scores && head.first) store(rest + r, load(scores + r) - moving);
       const Lanes score = moving + load((head.first ? rest : columns.bias) + r);
       store(pull + r, load(loss.fixed + r) + load(loss.give + r) * rows.slope_at(score, r));
     });
@@ -202,7 +215,7 @@ struct Descent {
     weigh_rows(team, columns.jacobian(), head.linear, rows.count, pull, gradient);
     row_sums(
         team, head.first, rows.count,
-        [&](int k, int r) CF_LAMBDA { return by_lifted(columns, k, r) * load(pull + r); },
+        [&](int k, int r) CF_LAMBDA { return by_lifted(columns, through, k, r) * load(pull + r); },
         [&](int k, float total) CF_LAMBDA { by_unit[k] = total; });
     each_lanes(team, head.embedded, [&](int m) CF_LAMBDA {
       store(gradient + head.linear + m, combine(by_unit, head.first, head.lift, m));
@@ -217,7 +230,7 @@ struct Descent {
 
   // vᵀAv
   CF_INLINE float bending_along_direction(Team team, const Rows& rows, const AdaptedLoss& loss,
-                                          float penalty) const {
+                                          Matrix through, float penalty) const {
     const Problem& problem = rows.problem;
     const Head& head = problem.head;
     const Columns& columns = rows.columns;
@@ -228,7 +241,7 @@ struct Descent {
         total = before(r, head.size,
                        load(direction + r) * problem.prior_times(direction, penalty + problem.damping, r));
       if (r >= rows.count) return total;
-      const auto unit = [&](int k) CF_LAMBDA { return Single{by_lifted(columns, k, r)}; };
+      const auto unit = [&](int k) CF_LAMBDA { return Single{by_lifted(columns, through, k, r)}; };
       const Lanes change = combine(direction, head.linear, columns.jacobian(), r) +
                            combine<Single>(lifted_direction, head.first, unit).at[0];
       return total + load(loss.give + r) * load(rows.bend + r) * change * change;

@@ -11,6 +11,9 @@ namespace cfrec::CFREC_LEVEL {
 
 struct Kinks {
   Matrix offset, steepness;  // by unit and row
+  // ∂score/∂activation and the score at the trained vector, where every refit starts.
+  Matrix through;
+  float* score;
 
   // With `rows` linearised at the trained vector. `variance`, [items][units], may be null.
   CF_FUNCTION void begin(Team team, const Rows& rows, int64_t user, const float* variance, float yielding,
@@ -20,7 +23,7 @@ struct Kinks {
     const int32_t* items = rows.problem.rows + rows.problem.begin[user] * rows.problem.per;
     const float least_width = 4.f * relu.softness;
     each_lanes(team, units ? rows.count : 0, [&](int r) CF_LAMBDA {
-      columns.evaluate(rows.vector, r);
+      store(score + r, columns.evaluate(rows.vector, r));
       columns.differentiate(relu, r);
       if (variance) {
         read_columns(
@@ -36,6 +39,7 @@ struct Kinks {
             variance ? positive_part(pull * load(columns.hidden[k] + r)) * load(offset[k] + r) : Lanes{};
         const Lanes side = clamped(0.5f + (own + columns.lifted[k]) * (1.f / least_width)) - 0.5f;
         const Lanes steep = 1.f / (least_width + width);
+        store(through[k] + r, load(columns.hidden[k] + r));
         store(steepness[k] + r, steep), store(offset[k] + r, 0.5f + (own + side * width) * steep);
       }
     });
